@@ -1,0 +1,101 @@
+"""Builds the parts that are not Python: the daemons and, given Slurm's headers, the plugin."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import ClassVar
+
+from setuptools import Command, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build import build
+from setuptools.errors import CompileError
+from setuptools_rust import RustBin
+
+PLUGIN = Path("nvm_staging/lib/nvm_staging_spank.so")
+PLUGIN_SOURCES = Path("spank-plugin")
+PLUGIN_FLAGS = ["-O2", "-Wall", "-Wextra", "-Werror", "-fPIC", "-shared"]
+NO_HEADERS = (
+    "nvm-staging: slurm/spank.h was not found, so the Slurm plugin is left out; "
+    "`nvm-staging run` works without it. For the plugin, install libslurm-dev, "
+    "or set CPPFLAGS=-I/path/to/slurm/include, and build again."
+)
+
+
+def compiler() -> list[str]:
+    words = [os.environ.get("CC", "cc"), os.environ.get("CPPFLAGS", "")]
+    return shlex.split(" ".join([*words, os.environ.get("CFLAGS", "")]))
+
+
+def has_slurm_headers() -> bool:
+    probe = subprocess.run(
+        [*compiler(), "-E", "-x", "c", "-"],
+        input=b"#include <slurm/spank.h>\n",
+        capture_output=True,
+    )
+    return probe.returncode == 0
+
+
+def tell_user(message: str) -> None:
+    """Reach the terminal too: without -v, pip hides the output of a build that succeeds."""
+    print(message, file=sys.stderr)
+    if sys.stderr.isatty():
+        return
+    try:
+        with open("/dev/tty", "w") as terminal:
+            print(f"\n{message}", file=terminal)
+    except OSError:
+        pass
+
+
+class BuildPlugin(Command):
+    """Slurm loads the plugin, not Python, so it is a plain library and not an Extension."""
+
+    description = "compile the SPANK plugin"
+    user_options: ClassVar = [("editable-mode", None, "put the plugin into the checkout")]
+    boolean_options: ClassVar = ["editable-mode"]
+
+    def initialize_options(self) -> None:
+        self.build_lib: str | None = None
+        self.editable_mode = False
+
+    def finalize_options(self) -> None:
+        self.set_undefined_options("build", ("build_lib", "build_lib"))
+
+    def run(self) -> None:
+        plugin = Path("provisioner" if self.editable_mode else str(self.build_lib), PLUGIN)
+        if not has_slurm_headers():
+            plugin.unlink(missing_ok=True)
+            tell_user(NO_HEADERS)
+            return
+        plugin.parent.mkdir(parents=True, exist_ok=True)
+        sources = sorted(map(str, PLUGIN_SOURCES.glob("*.c")))
+        link_flags = shlex.split(os.environ.get("LDFLAGS", ""))
+        command = [*compiler(), *PLUGIN_FLAGS, *sources, *link_flags, "-o", str(plugin)]
+        if subprocess.run(command).returncode != 0:
+            raise CompileError(f"the Slurm plugin did not compile: {shlex.join(command)}")
+
+
+class Build(build):
+    sub_commands = [*build.sub_commands, ("build_plugin", None)]  # noqa: RUF012
+
+
+class WheelForAnyPython(bdist_wheel):
+    """Nothing here links against Python, so one wheel serves all its versions."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    rust_extensions=[
+        RustBin(
+            "nvm-stagingd",
+            path="staging-daemons/Cargo.toml",
+            cargo_manifest_args=["--locked"],
+            debug=False,
+        )
+    ],
+    cmdclass={"build": Build, "build_plugin": BuildPlugin, "bdist_wheel": WheelForAnyPython},
+)
