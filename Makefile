@@ -1,0 +1,54 @@
+# Each target installs what it needs; docs/development.md describes them.
+
+# The system's Python, because the test cluster's users cannot run one from a private home.
+export PYTHON ?= /usr/bin/python3
+export PATH := $(CURDIR)/build/rust:$(PATH):$(HOME)/.cargo/bin
+
+BIN := .venv/bin
+CRATE := --manifest-path staging-daemons/Cargo.toml
+DAEMON := $(abspath $(or $(CARGO_TARGET_DIR),staging-daemons/target))/release/nvm-stagingd
+# Most tests wait for Slurm or a drain, so there are more workers than a small machine has cores.
+PYTEST_ARGS ?= --numprocesses=3 --durations=10
+
+.PHONY: build test lint format clean
+.NOTPARALLEL:
+
+build:
+	@scripts/install-packages.sh build
+	@$(MAKE) --no-print-directory $(BIN)/nvm-staging
+
+test: export NVM_TEST_DAEMON ?= $(DAEMON)
+test:
+	@scripts/install-packages.sh build test
+	@$(MAKE) --no-print-directory build
+	cargo test --locked $(CRATE)
+	scripts/as-root.sh $(BIN)/pytest $(PYTEST_ARGS)
+
+lint:
+	@scripts/install-packages.sh build lint
+	@$(MAKE) --no-print-directory build
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	shellcheck .ci/run scripts/*.sh tests/harness/*.sh
+	cargo fmt $(CRATE) --check
+	cargo clippy --locked --all-targets $(CRATE) -- -D warnings
+
+format: build
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	cargo fmt $(CRATE)
+
+clean:
+	rm -rf .venv build dist staging-daemons/target provisioner/*.egg-info provisioner/*/lib/*.so
+
+# The Python code is used in place; the daemons and the plugin are compiled. Slurm's header is
+# listed so that the plugin is built once the header has been installed.
+COMPILED := $(wildcard spank-plugin/*.[ch] staging-daemons/Cargo.* /usr/include/slurm) \
+	$(shell find staging-daemons/src -type f)
+
+$(BIN)/nvm-staging: pyproject.toml setup.py $(COMPILED)
+	@echo "Building nvm-staging into .venv; the first time takes a few minutes."
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,99 @@
+"""A copy of the checkout's product, laid out as pip would, where every user can run it.
+
+The checkout may be in a private home directory, and may be edited while the tests run.
+"""
+
+import compileall
+import os
+import shutil
+import subprocess
+import sysconfig
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DAEMON_VARIABLE = "NVM_TEST_DAEMON"
+C_FLAGS = ["-O2", "-Wall", "-Wextra", "-Werror"]
+ENTRY_POINT = """\
+#!{python}
+import sys
+from nvm_staging.__main__ import main
+sys.exit(main())
+"""
+
+
+@dataclass(frozen=True)
+class Installation:
+    prefix: Path
+
+    @property
+    def bin(self) -> Path:
+        return self.prefix / "bin"
+
+    @property
+    def command(self) -> Path:
+        return self.bin / "nvm-staging"
+
+    @property
+    def python(self) -> Path:
+        return self.bin / "python"
+
+    @property
+    def search_path(self) -> str:
+        return f"{self.bin}:{SYSTEM_PATH}"
+
+    def compile(self, source: Path) -> Path:
+        """Build a C program into `bin`, which is on the PATH of areas and jobs."""
+        program = self.bin / source.stem
+        subprocess.run(["cc", *C_FLAGS, source, "-o", program], check=True)
+        return program
+
+
+def install(prefix: Path) -> Installation:
+    installation = Installation(prefix)
+    venv.create(prefix, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": str(prefix)}))
+    shutil.copytree(
+        sysconfig.get_path("purelib"),
+        packages,
+        ignore=shutil.ignore_patterns("nvm_staging*", "__editable__*", "*.pth", "mypy*", "pip*"),
+        copy_function=_link_or_copy,
+        dirs_exist_ok=True,
+    )
+    package = packages / "nvm_staging"
+    shutil.copytree(
+        CHECKOUT / "provisioner/nvm_staging",
+        package,
+        ignore=shutil.ignore_patterns("__pycache__", "*.so"),
+    )
+    compileall.compile_dir(package, quiet=1)
+    _build_plugin(package / "lib/nvm_staging_spank.so")
+    shutil.copy(_daemon(), installation.bin / "nvm-stagingd")
+    installation.command.write_text(ENTRY_POINT.format(python=installation.python))
+    installation.command.chmod(0o755)
+    return installation
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def _build_plugin(plugin: Path) -> None:
+    if sources := sorted((CHECKOUT / "spank-plugin").glob("*.c")):
+        plugin.parent.mkdir(exist_ok=True)
+        subprocess.run(["cc", *C_FLAGS, "-fPIC", "-shared", *sources, "-o", plugin], check=True)
+
+
+def _daemon() -> Path:
+    if chosen := os.environ.get(DAEMON_VARIABLE):
+        return Path(chosen)
+    crate = CHECKOUT / "staging-daemons"
+    target = Path(os.environ.get("CARGO_TARGET_DIR", crate / "target")).resolve()
+    build = ["cargo", "build", "--quiet", "--release", "--locked", f"--target-dir={target}"]
+    subprocess.run(build, cwd=crate, check=True)
+    return target / "release/nvm-stagingd"
