@@ -1,0 +1,1 @@
+"""The lifecycle of an area, shared by `nvm-staging run` and the Slurm hooks."""

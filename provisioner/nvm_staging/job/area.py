@@ -1,0 +1,136 @@
+"""The plan of an area: the same on all its nodes, and the source of each keeper's configuration."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from nvm_staging.errors import BadInput
+from nvm_staging.job.directories import Directories
+from nvm_staging.policy.contribution import Benefactor
+from nvm_staging.policy.settings import Settings, parse_text
+from nvm_staging.policy.site import Network, Site
+from nvm_staging.policy.units import GIB, MIB
+
+KEEPER_CONFIG_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    benefactors: tuple[Benefactor, ...]
+    ssd_parents: tuple[str, ...]
+    """Where this node makes its private directories; empty if it gives no SSD."""
+
+    @property
+    def memory(self) -> int:
+        return sum(benefactor.memory for benefactor in self.benefactors)
+
+    @property
+    def ssd(self) -> int:
+        return sum(benefactor.ssd for benefactor in self.benefactors)
+
+
+@dataclass(frozen=True)
+class Area:
+    name: str
+    secret: str
+    dir: str
+    nodes: tuple[Node, ...]
+    network: Network
+    drain_rate: int | None
+    summary: str | None
+    start_timeout: int
+    redis_server: str | None
+
+    @property
+    def manager(self) -> Node:
+        return next((node for node in self.nodes if node.ssd), self.nodes[0])
+
+    def node(self, name: str) -> Node:
+        return next(node for node in self.nodes if node.name == name)
+
+    def tmpfs_bytes(self, node: Node) -> int:
+        """Buffers, sockets and logs, and Redis's files where no SSD takes them."""
+        return node.memory + 64 * MIB + (GIB if node == self.manager and not node.ssd else 0)
+
+    def keeper_config(self, node: Node, places: Directories, **local: object) -> dict[str, Any]:
+        """As docs/keeper.md describes it; `local` has the fields that only this node knows."""
+        alone = len(self.nodes) == 1
+        return {
+            "version": KEEPER_CONFIG_VERSION,
+            "area": self.name,
+            "secret": self.secret,
+            "dir": self.dir,
+            "nodes": [
+                {
+                    "name": each.name,
+                    "host": "127.0.0.1" if alone else each.name,
+                    "benefactors": [asdict(benefactor) for benefactor in each.benefactors],
+                }
+                for each in self.nodes
+            ],
+            "node": self.nodes.index(node),
+            "manager_node": self.nodes.index(self.manager),
+            "ports": self.network.ports,
+            "run_dir": places.run_dir,
+            "ssd_dirs": places.ssd_dirs,
+            "mount_point": places.mount_point,
+            "drain_rate": self.drain_rate,
+            "summary": self.summary,
+            "start_timeout": self.start_timeout,
+            **local,
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Area":
+        fields = json.loads(text)
+        nodes = tuple(
+            Node(
+                node["name"],
+                tuple(Benefactor(**sizes) for sizes in node["benefactors"]),
+                tuple(node["ssd_parents"]),
+            )
+            for node in fields["nodes"]
+        )
+        return cls(**fields | {"nodes": nodes, "network": Network(**fields["network"])})
+
+
+def absolute(path: str, work_dir: str) -> str:
+    """Drop `.` but keep `..`, whose meaning depends on symbolic links that only the user reads."""
+    parts = os.path.join(work_dir, path).split("/")
+    joined = "/" + "/".join(part for part in parts if part not in ("", "."))
+    try:
+        return parse_text(joined)
+    except ValueError as error:
+        raise BadInput(f"the path {joined!r} {error}") from None
+
+
+def plan(
+    name: str,
+    secret: str,
+    site: Site,
+    settings: Settings,
+    benefactors: Mapping[str, tuple[Benefactor, ...]],
+    work_dir: str,
+) -> Area:
+    nodes = tuple(
+        Node(host, given, site.class_of(host).ssd_dirs if any(b.ssd for b in given) else ())
+        for host, given in benefactors.items()
+    )
+    summary = settings.summary and settings.summary.replace("%j", name.partition(".")[0])
+    return Area(
+        name=name,
+        secret=secret,
+        dir=absolute(settings.dir, work_dir),
+        nodes=nodes,
+        network=site.network,
+        drain_rate=settings.drain_rate,
+        summary=summary and absolute(summary, work_dir),
+        start_timeout=site.start_timeout,
+        redis_server=site.redis_server,
+    )

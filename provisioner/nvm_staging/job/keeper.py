@@ -1,0 +1,138 @@
+"""Python's end of docs/keeper.md: starts a node's keeper, asks it, and reads what it left."""
+
+import json
+import os
+import select
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from nvm_staging.errors import CannotStart, StagingError
+from nvm_staging.job import programs
+from nvm_staging.job.directories import Directories
+
+if TYPE_CHECKING:
+    import subprocess
+
+Reply = dict[str, Any]
+
+TICK_SECONDS = 0.1
+VERDICT_GRACE_SECONDS = 15
+"""Beyond `start_timeout`, after which the keeper itself should have given its verdict."""
+
+
+class NoAnswer(StagingError):
+    """The keeper is gone, or took too long."""
+
+
+def prepare(places: Directories, config: dict[str, Any]) -> int:
+    """Fill the area's home, which must be private already. Returns the open log."""
+    os.mkdir(places.run_dir, 0o700)
+    with open(os.open(places.config, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        json.dump(config, file)
+    return os.open(places.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+
+def spawn(places: Directories, log: int, **options: Any) -> "subprocess.Popen[bytes]":
+    """In a session of its own, where the signals meant for the job do not reach it."""
+    import signal
+    import subprocess
+
+    command = [programs.daemon(), "keeper", "--config", places.config]
+    try:
+        return subprocess.Popen(
+            command,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            start_new_session=True,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),
+            **options,
+        )
+    except OSError as error:
+        raise CannotStart(
+            f"cannot run {command[0]}: {error.strerror}; install it where every user can run it"
+        ) from None
+    finally:
+        os.close(log)
+
+
+def await_socket(places: Directories, process: "subprocess.Popen[bytes]", timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    while process.poll() is None and time.monotonic() < deadline:
+        if os.path.lexists(f"{places.run_dir}/keeper.sock"):
+            return
+        time.sleep(0.002)
+
+
+def ask(
+    places: Directories,
+    op: str,
+    *,
+    timeout: float | None = None,
+    tick: Callable[[], None] = lambda: None,
+    **arguments: object,
+) -> Reply:
+    """One request and its reply. `tick` runs while it waits, and may raise to stop waiting."""
+    started = time.monotonic()
+    data = b""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(timeout)
+            connection.connect(f"{places.run_dir}/keeper.sock")
+            connection.sendall(json.dumps({"op": op, **arguments}).encode() + b"\n")
+            while not data.endswith(b"\n"):
+                if timeout is not None and time.monotonic() - started > timeout:
+                    raise NoAnswer(f"the keeper did not answer within {timeout:.0f} s")
+                if not select.select([connection], [], [], TICK_SECONDS)[0]:
+                    tick()
+                elif more := connection.recv(1 << 16):
+                    data += more
+                else:
+                    break
+        reply: Reply = json.loads(data)
+    except (OSError, ValueError):
+        raise NoAnswer(f"the keeper on this node has ended{last_words(places)}") from None
+    return reply
+
+
+def await_area(places: Directories, timeout: int, tick: Callable[[], None] = lambda: None) -> None:
+    """Return when all nodes are up, or raise CannotStart."""
+    try:
+        reply = ask(places, "wait", timeout=timeout + VERDICT_GRACE_SECONDS, tick=tick)
+    except NoAnswer as error:
+        raise CannotStart(str(error)) from None
+    if not reply["ok"]:
+        raise CannotStart(reply["error"])
+
+
+def last_words(places: Directories) -> str:
+    """The end of the log, as a suffix for a message."""
+    try:
+        with open(places.log, "rb") as log:
+            log.seek(max(0, os.fstat(log.fileno()).st_size - 400))
+            return f" (its log ends: {log.read().decode(errors='replace').splitlines()[-1]})"
+    except (OSError, IndexError):
+        return ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    drained: bool
+    error: str | None
+    summary: Reply | None
+    kept: list[str]
+
+
+def outcome(places: Directories) -> Outcome:
+    """What a keeper that has exited left. In doubt, everything is kept."""
+    try:
+        with open(f"{places.run_dir}/result.json") as file:
+            result = json.load(file)
+        return Outcome(result["drained"], result["error"], result["summary"], list(result["kept"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        # A keeper writes its manifests before it accepts any data.
+        kept = [places.run_dir, *places.ssd_dirs] if places.with_manifest() else []
+        return Outcome(False, f"the keeper died{last_words(places)}", None, kept)

@@ -1,0 +1,123 @@
+"""Checks, before anything starts, that this node can do its part."""
+
+import fcntl
+import os
+import socket
+import stat
+import struct
+
+from nvm_staging.errors import BadInput, CannotStart
+from nvm_staging.job import programs
+from nvm_staging.job.area import Area, Node
+from nvm_staging.policy.site import Network
+from nvm_staging.policy.units import format_size
+
+FUSE_DEVICE = "/dev/fuse"
+_SIOCGIFADDR = 0x8915
+
+
+def check_paths(directory: str | None, summary: str | None) -> None:
+    """Call it with the user's rights only."""
+    if directory:
+        _check_writable(directory, "the directory to stage for", "dir")
+    if summary:
+        _check_writable(os.path.dirname(summary), "the summary's directory", "summary")
+        if os.path.isdir(summary):
+            raise BadInput(f"the summary, {summary}, is a directory; name a file")
+
+
+def _check_writable(path: str, what: str, key: str) -> None:
+    try:
+        if not stat.S_ISDIR(os.stat(path).st_mode):
+            raise BadInput(f"{what}, {path}, is not a directory; choose another {key}")
+    except FileNotFoundError:
+        raise BadInput(f"{what}, {path}, does not exist; create it or choose another {key}") from None
+    except OSError as error:
+        raise BadInput(f"{what}, {path}: {error.strerror}; choose another {key}") from None
+    if not os.access(path, os.W_OK | os.X_OK):
+        raise BadInput(f"{what}, {path}, is not writable; mend its mode or choose another {key}")
+
+
+def meminfo(key: str) -> int:
+    with open("/proc/meminfo") as file:
+        return next(int(line.split()[1]) * 1024 for line in file if line.startswith(f"{key}:"))
+
+
+def space(directories: tuple[str, ...]) -> tuple[int, int]:
+    """Free and total bytes, counting each file system once."""
+    devices = {}
+    for path in directories:
+        try:
+            devices[os.stat(path).st_dev] = os.statvfs(path)
+        except OSError as error:
+            raise CannotStart(
+                f"cannot use {path}: {error.strerror}; create it or name another SSD directory"
+            ) from None
+    free = sum(each.f_bavail * each.f_frsize for each in devices.values())
+    return free, sum(each.f_blocks * each.f_frsize for each in devices.values())
+
+
+def check_room(tier: str, asked: int, room: int, where: str) -> None:
+    if asked > room:
+        raise CannotStart(
+            f"{tier}={format_size(asked)} is more than the {format_size(max(room, 0))} {where}; "
+            "ask for less"
+        )
+
+
+def _check_fuse() -> None:
+    if not os.path.exists(FUSE_DEVICE) or not stat.S_ISCHR(os.stat(FUSE_DEVICE).st_mode):
+        raise CannotStart(
+            f"there is no {FUSE_DEVICE}; run 'modprobe fuse' as root, "
+            f"or give the container '--device {FUSE_DEVICE}'"
+        )
+    if not os.access(FUSE_DEVICE, os.R_OK | os.W_OK):
+        raise CannotStart(f"{FUSE_DEVICE} is closed to you; have root run 'chmod 666 {FUSE_DEVICE}'")
+    if os.geteuid() != 0 and not programs.find("fusermount3"):
+        raise CannotStart("fusermount3 was not found; install it (apt install fuse3)")
+
+
+def _interface_address(name: str) -> str:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("40s", name.encode()))
+    return socket.inet_ntoa(reply[20:24])
+
+
+def _subnet_address(text: str) -> str | None:
+    import ipaddress
+
+    subnet = ipaddress.ip_network(text)
+    family = socket.AF_INET if subnet.version == 4 else socket.AF_INET6
+    # Connecting a datagram socket sends nothing; it makes the kernel pick the source address.
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((str(next(iter(subnet.hosts()))), 1))
+        address: str = probe.getsockname()[0]
+    return address if ipaddress.ip_address(address) in subnet else None
+
+
+def listen_address(network: Network) -> str | None:
+    """This node's address on the network that the site chose, if it chose one."""
+    try:
+        if network.interface:
+            return _interface_address(network.interface)
+        if not network.subnet:
+            return None
+        if address := _subnet_address(network.subnet):
+            return address
+    except OSError:
+        pass
+    raise CannotStart(
+        f"this node has no address on {network.interface or network.subnet}; "
+        "bring it up, or mend network in the site's file"
+    )
+
+
+def inspect(area: Area, node: Node) -> dict[str, object]:
+    """Raise CannotStart, or return the fields of the keeper's configuration found on the way."""
+    _check_fuse()
+    check_room("memory", node.memory, meminfo("MemAvailable"), "free on this node")
+    check_room("ssd", node.ssd, space(node.ssd_parents)[0], f"free in {', '.join(node.ssd_parents)}")
+    return {
+        "redis_server": programs.redis_server(area.redis_server) if node == area.manager else None,
+        "listen": listen_address(area.network) if len(area.nodes) > 1 else None,
+    }

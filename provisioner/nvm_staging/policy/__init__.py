@@ -1,0 +1,1 @@
+"""What a job asks for and what the site allows. Nothing here starts or changes anything."""

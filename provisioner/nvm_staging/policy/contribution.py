@@ -1,0 +1,90 @@
+"""Decides what each node gives. Every node computes this alone, and all must agree."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nvm_staging.errors import BadInput
+from nvm_staging.policy.settings import Settings, parse_share
+from nvm_staging.policy.site import TIERS, NodeClass, Site
+from nvm_staging.policy.units import Bytes
+
+KINDS = ("ms", "m", "s")
+"""In order of preference."""
+MAX_BENEFACTORS = 64
+
+
+@dataclass(frozen=True)
+class Benefactor:
+    memory: Bytes = Bytes(0)
+    ssd: Bytes = Bytes(0)
+
+    @property
+    def kind(self) -> str:
+        return "m" * bool(self.memory) + "s" * bool(self.ssd)
+
+
+def _benefactor(text: str) -> Benefactor:
+    kind, _, rest = text.strip().partition(":")
+    sizes = rest.split("+")
+    if kind not in KINDS or len(sizes) != len(kind):
+        raise ValueError("is not a benefactor; write m:256M, s:1G or ms:256M+1G")
+    tiers = [tier for tier in TIERS if tier[0] in kind]
+    benefactor = Benefactor(**{t: parse_share(t, s) for t, s in zip(tiers, sizes, strict=True)})
+    if benefactor.kind != kind:
+        raise ValueError("has a size of 0; give a size or choose another kind")
+    return benefactor
+
+
+def parse_benefactors(text: str, site: Site) -> tuple[Benefactor, ...]:
+    """The value of `run --benefactors`."""
+    benefactors = []
+    for item in text.split(","):
+        try:
+            benefactors.append(_benefactor(item))
+        except ValueError as error:
+            raise BadInput(f"--benefactors: '{item}' {error}") from None
+    if len(benefactors) > MAX_BENEFACTORS:
+        raise BadInput(f"--benefactors lists too many; give at most {MAX_BENEFACTORS}")
+    for tier in TIERS:
+        site.enforce(tier, sum(getattr(b, tier) for b in benefactors), f"--benefactors={text}")
+    return tuple(benefactors)
+
+
+def offer(kind: NodeClass, settings: Settings) -> Benefactor:
+    """What a node of this class gives if it is selected."""
+
+    def share(tier: str, asked: Bytes) -> Bytes:
+        return min(asked, kind.gives.get(tier, asked), kind.per_node.get(tier, asked))
+
+    ssd = share("ssd", settings.ssd) if kind.ssd_dirs else Bytes(0)
+    return Benefactor(share("memory", settings.memory), ssd)
+
+
+def check_possible(site: Site, settings: Settings) -> None:
+    """Refuse what no choice of nodes could satisfy."""
+    if settings.ssd and "ssd" in settings.origins and not site.ssd_dirs():
+        raise BadInput(
+            f"{settings.origins['ssd']} needs an SSD, but this site names none; "
+            "leave it out, or have ssd_dir set in the site's file"
+        )
+    if not any(offer(kind, settings).kind for kind in (site.ordinary, *site.node_classes)):
+        raise BadInput("with no memory and no SSD there is nowhere to stage; give memory a size")
+
+
+def assign(
+    site: Site, settings: Settings, hosts: Sequence[str], explicit: Sequence[Benefactor] = ()
+) -> dict[str, tuple[Benefactor, ...]]:
+    """The benefactors of each host; none for one that only mounts."""
+    selection = settings.nodes
+    offers = {host: offer(site.class_of(host), settings) for host in hosts}
+    able = [host for host in hosts if explicit or offers[host].kind]
+    if selection.hosts is not None:
+        able = [host for host in able if host in selection.hosts]
+    if not able:
+        asked = settings.origins.get("nodes", "this job") + " has no node"
+        raise BadInput(f"{asked} that is in the job and has memory or SSD to give; select others")
+    if not explicit:
+        able.sort(key=lambda host: KINDS.index(offers[host].kind))
+    chosen = set(able[: selection.count or math.ceil(len(hosts) * selection.percent / 100)])
+    return {host: (tuple(explicit) or (offers[host],)) if host in chosen else () for host in hosts}

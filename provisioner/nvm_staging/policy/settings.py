@@ -1,0 +1,197 @@
+"""The one table of settings behind Slurm's flags, the options of `run` and the keys of a policy."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nvm_staging.errors import BadInput
+from nvm_staging.policy import hostlist
+from nvm_staging.policy.units import (
+    GIB,
+    MIB,
+    Bytes,
+    BytesPerSecond,
+    format_size,
+    parse_rate,
+    parse_size,
+)
+
+SMALLEST = {"memory": 3 * MIB, "ssd": 4 * MIB}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of a job's nodes contribute. At most one field differs from its default."""
+
+    percent: float = 100
+    count: int | None = None
+    hosts: frozenset[str] | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A job's settings. The defaults here apply when neither the user nor the site chose."""
+
+    policy: str | None = None
+    dir: str = "."
+    memory: Bytes = Bytes(GIB)
+    ssd: Bytes = Bytes(8 * GIB)
+    nodes: Selection = Selection()
+    drain_rate: BytesPerSecond | None = None
+    on_failure: str = "fail"
+    summary: str | None = None
+    origins: Mapping[str, str] = field(default_factory=dict)
+    """For each key that someone chose, where and how they wrote it."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A parsed value, and the words by which a message points at it."""
+
+    value: Any
+    origin: str
+
+
+def parse_share(tier: str, text: str) -> Bytes:
+    """What a node gives of one tier."""
+    size = parse_size(text)
+    if 0 < size < SMALLEST[tier]:
+        least = format_size(SMALLEST[tier])
+        raise ValueError(f"is too small; give at least {least}, with its unit, or 0 for none")
+    return size
+
+
+def parse_text(text: str) -> str:
+    if not text:
+        raise ValueError("is empty; give a value or leave it out")
+    if re.search(r"[\x00-\x1f\ud800-\udfff]", text):
+        raise ValueError("has a control character or is not UTF-8; use a plainer name")
+    return text
+
+
+def _nodes(text: str) -> Selection:
+    text = text.strip()
+    if text.lower() == "all":
+        return Selection()
+    if re.fullmatch(r"[0-9]{1,9}", text) and int(text) > 0:
+        return Selection(count=int(text))
+    if re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?\s*%", text) and 0 < float(text[:-1]) <= 100:
+        return Selection(percent=float(text[:-1]))
+    if re.fullmatch(r"[-+0-9.,%\s]*", text):
+        raise ValueError("selects no nodes; give all, a count, 1% to 100%, or a host list")
+    return Selection(hosts=frozenset(hostlist.expand(text)))
+
+
+def _drain_rate(text: str) -> BytesPerSecond | None:
+    if text.strip().lower() == "unlimited":
+        return None
+    rate = parse_rate(text)
+    if rate < 1000:
+        raise ValueError("would never finish; give a rate with its unit, like 50MB/s, or unlimited")
+    return rate
+
+
+def _on_failure(text: str) -> str:
+    if text.lower() not in ("fail", "bypass"):
+        raise ValueError("is not a choice; give fail or bypass")
+    return text.lower()
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    metavar: str
+    parse: Callable[[str], object]
+    help: str
+
+
+TABLE = {
+    setting.key: setting
+    for setting in (
+        Setting("policy", "NAME", parse_text, "A named policy of the site."),
+        Setting(
+            "dir",
+            "DIR",
+            parse_text,
+            "The PFS directory to stage for. Default: the working directory.",
+        ),
+        Setting(
+            "memory",
+            "SIZE",
+            lambda text: parse_share("memory", text),
+            f"DRAM per contributing node; 0 for none. Default: {format_size(Settings.memory)}.",
+        ),
+        Setting(
+            "ssd",
+            "SIZE",
+            lambda text: parse_share("ssd", text),
+            "SSD space per contributing node; 0 for none. "
+            f"Default: {format_size(Settings.ssd)} where there is an SSD directory.",
+        ),
+        Setting(
+            "nodes",
+            "WHICH",
+            _nodes,
+            "Which nodes contribute: all (default), a count, a percentage or a host list.",
+        ),
+        Setting(
+            "drain-rate",
+            "RATE",
+            _drain_rate,
+            "Cap on the job's writes to the PFS. Default: unlimited.",
+        ),
+        Setting(
+            "on-failure",
+            "WHAT",
+            _on_failure,
+            "When staging cannot start: fail (default), or bypass to the PFS.",
+        ),
+        Setting("summary", "FILE", parse_text, "File for the JSON summary; %j is the job's id."),
+    )
+}
+
+# Reserved keys, each with the value, if any, that describes what happens anyway.
+NOT_BUILT: dict[str, str | None] = {
+    "checkpoint": None,
+    "target": None,
+    "dedicated": None,
+    "cpus": None,
+    "sync": "memory",
+    "copies": "1",
+    "transparent": None,
+    "intercept": "off",
+    "stage-in": None,
+    "keep": None,
+    "pool": None,
+}
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The fix for a word that is not among the known ones."""
+    import difflib  # Only failures pay for the import.
+
+    names = sorted(known)
+    close = difflib.get_close_matches(word.lower(), names, n=1)
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(names)}"
+
+
+def parse_choices(entries: Iterable[tuple[str, str, str]]) -> dict[str, Choice]:
+    """Parse (key, text, origin) triples, from flags or from a file."""
+    choices = {}
+    for key, text, origin in entries:
+        if key in NOT_BUILT:
+            if text != NOT_BUILT[key]:
+                raise BadInput(f"{origin} is not supported by this version; leave it out")
+        elif key not in TABLE:
+            raise BadInput(f"{origin} is not a setting; {suggest(key, TABLE)}")
+        else:
+            try:
+                choices[key] = Choice(TABLE[key].parse(text), origin)
+            except ValueError as error:
+                raise BadInput(f"{origin} {error}") from None
+    return choices
+
+
+def parse_flags(flags: Mapping[str, str], prefix: str) -> dict[str, Choice]:
+    return parse_choices((key, text, f"{prefix}{key}={text}") for key, text in flags.items())

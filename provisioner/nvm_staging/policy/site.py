@@ -1,0 +1,233 @@
+"""The site's file: where the SSDs are, which network to use, defaults, limits and policies."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from nvm_staging.errors import BadInput
+from nvm_staging.policy import hostlist
+from nvm_staging.policy.settings import (
+    NOT_BUILT,
+    SMALLEST,
+    TABLE,
+    Choice,
+    Settings,
+    parse_choices,
+    parse_share,
+    parse_text,
+    suggest,
+)
+from nvm_staging.policy.units import Bytes, Seconds, format_size, parse_duration
+
+if TYPE_CHECKING:
+    from nvm_staging.policy.document import Entry
+
+DEFAULT_PATH = "/etc/nvm-staging.yaml"
+VERSION = 1
+TIERS = tuple(SMALLEST)
+
+Sizes = Mapping[str, Bytes]
+"""A size for each of the TIERS that has one."""
+
+
+@dataclass(frozen=True)
+class Network:
+    interface: str | None = None
+    subnet: str | None = None
+    ports: tuple[int, int] = (20000, 29999)
+
+
+@dataclass(frozen=True)
+class NodeClass:
+    ssd_dirs: tuple[str, ...] = ()
+    gives: Sizes = field(default_factory=dict)
+    """The most that such a node gives to one job; a job that asks for more gets this."""
+    per_node: Sizes = field(default_factory=dict)
+    hosts: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Site:
+    ordinary: NodeClass = NodeClass()
+    node_classes: tuple[NodeClass, ...] = ()
+    network: Network = Network()
+    start_timeout: Seconds = Seconds(120)
+    epilog_timeout: Seconds = Seconds(300)
+    redis_server: str | None = None
+    per_job: Sizes = field(default_factory=dict)
+    defaults: Mapping[str, Choice] = field(default_factory=dict)
+    policies: Mapping[str, Mapping[str, Choice]] = field(default_factory=dict)
+
+    def class_of(self, host: str) -> NodeClass:
+        return next((kind for kind in self.node_classes if host in kind.hosts), self.ordinary)
+
+    def ssd_dirs(self) -> list[str]:
+        return [path for kind in (self.ordinary, *self.node_classes) for path in kind.ssd_dirs]
+
+    def with_ssd_dirs(self, paths: tuple[str, ...]) -> "Site":
+        return replace(
+            self,
+            ordinary=replace(self.ordinary, ssd_dirs=paths),
+            node_classes=tuple(replace(kind, ssd_dirs=paths) for kind in self.node_classes),
+        )
+
+    def limit(self, tier: str) -> Bytes | None:
+        """The most that a job may ask for, whichever nodes it gets."""
+        per_node = [kind.per_node.get(tier) for kind in (self.ordinary, *self.node_classes)]
+        limits = [self.per_job[tier]] if tier in self.per_job else []
+        if None not in per_node:
+            limits.append(max(size for size in per_node if size is not None))
+        return min(limits, default=None)
+
+    def enforce(self, tier: str, size: int, origin: str) -> None:
+        limit = self.limit(tier)
+        if limit is not None and size > limit:
+            raise BadInput(
+                f"{origin} is more than this site allows ({format_size(limit)}); ask for less"
+            )
+
+    def policy(self, name: Choice | None) -> dict[str, Choice]:
+        """A policy's choices, over those of the policies that it builds on."""
+        choices: dict[str, Choice] = {}
+        seen = set()
+        while name is not None:
+            if name.value in seen:
+                raise BadInput(f"{name.origin} makes a policy build on itself; remove it")
+            if name.value not in self.policies:
+                fix = suggest(name.value, self.policies) if self.policies else "it has none"
+                raise BadInput(f"{name.origin} is not a policy of this site; {fix}")
+            seen.add(name.value)
+            choices = {**self.policies[name.value], **choices}
+            name = self.policies[name.value].get("policy")
+        return choices
+
+    def resolve(self, flags: Mapping[str, Choice]) -> Settings:
+        """Flags over the policy, over the site's defaults, over the built-in ones."""
+        policy = self.policy(flags.get("policy") or self.defaults.get("policy"))
+        choices = {**self.defaults, **policy, **flags}
+        values = {key.replace("-", "_"): choice.value for key, choice in choices.items()}
+        for tier in TIERS:
+            if tier in choices:
+                self.enforce(tier, choices[tier].value, choices[tier].origin)
+            elif (limit := self.limit(tier)) is not None:
+                values[tier] = min(limit, getattr(Settings, tier))
+        return Settings(**values, origins={key: choice.origin for key, choice in choices.items()})
+
+
+def load(path: str | None) -> Site:
+    """Read `path`, or else the default file if there is one."""
+    if path is None and not os.path.lexists(DEFAULT_PATH):
+        return Site()
+    from nvm_staging.policy import document  # A site without a file does not pay for PyYAML.
+
+    return _site(document.read(path or DEFAULT_PATH))
+
+
+_SCALARS = {"start_timeout", "epilog_timeout", "redis_server"}
+_SECTIONS = {"ssd_dir", "network", "defaults", "limits", "policies", "node_classes"}
+
+
+def _site(root: "Entry") -> Site:
+    # First, so that a newer file is refused for its version and not for its keys.
+    for key, entry in root.mapping().items():
+        if key.lower() == "version" and entry.text() != str(VERSION):
+            raise entry.refuse(f"is not supported; this nvm-staging reads version {VERSION}")
+    top = root.fields({"version", *_SCALARS, *_SECTIONS})
+    absent = replace(root, value=None)
+    limits = top.get("limits", absent).fields(("per_job", "per_node"))
+    ordinary = NodeClass(
+        ssd_dirs=_directories(top.get("ssd_dir", absent)),
+        per_node=_sizes(limits.get("per_node", absent).fields(TIERS)),
+    )
+    scalars: dict[str, Any] = {
+        key: top[key].parse(_timeout if key.endswith("timeout") else _absolute)
+        for key in _SCALARS & top.keys()
+    }
+    policies = top.get("policies", absent).mapping()
+    classes = top.get("node_classes", absent).mapping()
+    site = Site(
+        ordinary=ordinary,
+        node_classes=tuple(_node_class(entry, ordinary) for entry in classes.values()),
+        network=_network(top.get("network", absent)),
+        per_job=_sizes(limits.get("per_job", absent).fields(TIERS)),
+        defaults=_choices(top.get("defaults", absent)),
+        policies={name: _choices(entry) for name, entry in policies.items()},
+        **scalars,
+    )
+    for choices in (site.defaults, *site.policies.values()):
+        site.policy(choices.get("policy"))
+    return site
+
+
+def _absolute(text: str) -> str:
+    if not os.path.isabs(parse_text(text)):
+        raise ValueError("is not an absolute path; start it with /")
+    return text
+
+
+def _timeout(text: str) -> Seconds:
+    seconds = parse_duration(text)
+    if not 1 <= seconds <= 24 * 3600:
+        raise ValueError("is out of range; give 1s to 24h")
+    return seconds
+
+
+def _directories(entry: "Entry") -> tuple[str, ...]:
+    return tuple(dict.fromkeys(item.parse(_absolute) for item in entry.one_or_several()))
+
+
+def _sizes(fields: Mapping[str, "Entry"]) -> Sizes:
+    return {t: fields[t].parse(partial(parse_share, t)) for t in TIERS if t in fields}
+
+
+def _choices(section: "Entry") -> dict[str, Choice]:
+    fields = section.fields([*TABLE, *NOT_BUILT])
+    return parse_choices((key, entry.text(), entry.origin) for key, entry in fields.items())
+
+
+def _node_class(entry: "Entry", ordinary: NodeClass) -> NodeClass:
+    fields = entry.fields(("ssd_dir", "per_node", *TIERS))
+    per_node = _sizes(fields["per_node"].fields(TIERS)) if "per_node" in fields else {}
+    return NodeClass(
+        hosts=frozenset(entry.parse_key(hostlist.expand)),
+        ssd_dirs=_directories(fields["ssd_dir"]) if "ssd_dir" in fields else ordinary.ssd_dirs,
+        gives=_sizes(fields),
+        per_node={**ordinary.per_node, **per_node},
+    )
+
+
+def _interface(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.:-]{0,14}", text):
+        raise ValueError("is not an interface; name one like ib0, or a subnet like 10.1.0.0/16")
+    return text
+
+
+def _subnet(text: str) -> str:
+    import ipaddress
+
+    try:
+        return str(ipaddress.ip_network(text, strict=False))
+    except ValueError:
+        raise ValueError("is not a subnet; write it like 10.1.0.0/16") from None
+
+
+def _ports(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,5})\s*-\s*([0-9]{1,5})", text)
+    if not match or not 1024 <= int(match[1]) < int(match[2]) <= 65535:
+        raise ValueError("is not a range within 1024-65535; write it like 20000-29999")
+    return int(match[1]), int(match[2])
+
+
+def _network(entry: "Entry") -> Network:
+    parsers = {"interface": _interface, "subnet": _subnet, "ports": _ports}
+    if isinstance(entry.value, str):
+        fields = {"subnet" if "/" in entry.value else "interface": entry}
+    else:
+        fields = entry.fields(parsers)
+    if "interface" in fields and "subnet" in fields:
+        raise entry.refuse("has both an interface and a subnet; keep one")
+    values: dict[str, Any] = {key: item.parse(parsers[key]) for key, item in fields.items()}
+    return Network(**values)
