@@ -10,19 +10,29 @@ DAEMON := $(abspath $(or $(CARGO_TARGET_DIR),staging-daemons/target))/release/nv
 # Most tests wait for Slurm or a drain, so there are more workers than a small machine has cores.
 PYTEST_ARGS ?= --numprocesses=3 --durations=10
 
-.PHONY: build test lint format clean
+.PHONY: build demo test bench lint format clean
 .NOTPARALLEL:
 
 build:
 	@scripts/install-packages.sh build
 	@$(MAKE) --no-print-directory $(BIN)/nvm-staging
 
-test: export NVM_TEST_DAEMON ?= $(DAEMON)
+demo:
+	@scripts/install-packages.sh build demo
+	@$(MAKE) --no-print-directory build
+	@PATH="$(abspath $(BIN)):$$PATH" examples/demo.sh
+
+test bench: export NVM_TEST_DAEMON ?= $(DAEMON)
 test:
 	@scripts/install-packages.sh build test
 	@$(MAKE) --no-print-directory build
 	cargo test --locked $(CRATE)
 	scripts/as-root.sh $(BIN)/pytest $(PYTEST_ARGS)
+
+bench:
+	@scripts/install-packages.sh build test
+	@$(MAKE) --no-print-directory build
+	@scripts/as-root.sh env PYTHONPATH=tests $(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 lint:
 	@scripts/install-packages.sh build lint
@@ -30,7 +40,7 @@ lint:
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	shellcheck .ci/run scripts/*.sh tests/harness/*.sh
+	shellcheck .ci/run examples/*.sh scripts/*.sh tests/harness/*.sh
 	cargo fmt $(CRATE) --check
 	cargo clippy --locked --all-targets $(CRATE) -- -D warnings
 

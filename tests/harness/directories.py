@@ -1,6 +1,7 @@
 """Temporary directories that unprivileged users can reach, which pytest's own are not."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import tempfile
@@ -10,12 +11,12 @@ from pathlib import Path
 from harness.mounts import mounts
 
 # /tmp is often a tmpfs, and the SSD tier needs a disk.
-PARENT = "/var/tmp"
+DISK = Path(os.environ.get("NVM_TEST_DIR", "/var/tmp"))
 
 
 @contextlib.contextmanager
-def public_directory() -> Iterator[Path]:
-    path = Path(tempfile.mkdtemp(prefix="nvm-test-", dir=PARENT))
+def public_directory(parent: Path = DISK) -> Iterator[Path]:
+    path = Path(tempfile.mkdtemp(prefix="nvm-test-", dir=parent))
     path.chmod(0o755)
     try:
         yield path

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from harness.commands import Command
-from harness.directories import detach, public_directory, shared_directory
+from harness.directories import DISK, detach, public_directory, shared_directory
 from harness.waiting import wait_until
 
 
@@ -28,8 +28,8 @@ class SlowPfs:
 
 
 @contextlib.contextmanager
-def slow_pfs(bytes_per_second: int) -> Iterator[SlowPfs]:
-    with public_directory() as root:
+def slow_pfs(bytes_per_second: int, parent: Path = DISK) -> Iterator[SlowPfs]:
+    with public_directory(parent) as root:
         backing, path = shared_directory(root / "backing"), shared_directory(root / "pfs")
         words = ["bindfs", "-f", "--multithreaded", f"--write-rate={bytes_per_second}"]
         if os.geteuid() != 0:

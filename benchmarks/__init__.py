@@ -1,0 +1,1 @@
+"""Each benchmark beside its baseline; docs/benchmarks.md gives the method."""

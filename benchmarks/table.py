@@ -1,0 +1,43 @@
+"""Results, and the Markdown table that shows them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+
+@dataclass(frozen=True)
+class Target:
+    bound: float
+    #: How the bound and the results are printed, such as "{:.2f} ×".
+    form: str
+    is_upper: bool = False
+
+    def met_by(self, value: float) -> bool:
+        return value < self.bound if self.is_upper else value >= self.bound
+
+    def __str__(self) -> str:
+        return f"{'under' if self.is_upper else 'at least'} {self.form.format(self.bound)}"
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    baseline: str
+    staged: str
+    #: One for each repetition.
+    results: Sequence[float]
+    target: Target
+
+    def cells(self) -> list[str]:
+        show, middle = self.target.form.format, median(self.results)
+        result = f"**{show(middle)}**"
+        if len(self.results) > 1:
+            result += f" ({show(min(self.results))} to {show(max(self.results))})"
+        verdict = "met" if self.target.met_by(middle) else "missed"
+        return [self.work, self.baseline, self.staged, result, f"{self.target}: {verdict}"]
+
+
+def markdown(rows: Iterable[Row]) -> str:
+    head = ["work", "baseline", "with staging", "result: median (range)", "target"]
+    lines = [head, ["---"] * len(head), *(row.cells() for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
