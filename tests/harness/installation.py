@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+CRATE = CHECKOUT / "staging-daemons"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 DAEMON_VARIABLE = "NVM_TEST_DAEMON"
 C_FLAGS = ["-O2", "-Wall", "-Wextra", "-Werror"]
@@ -76,6 +77,10 @@ def install(prefix: Path) -> Installation:
     return installation
 
 
+def cargo_target() -> Path:
+    return Path(os.environ.get("CARGO_TARGET_DIR", CRATE / "target")).resolve()
+
+
 def _link_or_copy(source: str, target: str) -> None:
     try:
         os.link(source, target)
@@ -92,8 +97,7 @@ def _build_plugin(plugin: Path) -> None:
 def _daemon() -> Path:
     if chosen := os.environ.get(DAEMON_VARIABLE):
         return Path(chosen)
-    crate = CHECKOUT / "staging-daemons"
-    target = Path(os.environ.get("CARGO_TARGET_DIR", crate / "target")).resolve()
+    target = cargo_target()
     build = ["cargo", "build", "--quiet", "--release", "--locked", f"--target-dir={target}"]
-    subprocess.run(build, cwd=crate, check=True)
+    subprocess.run(build, cwd=CRATE, check=True)
     return target / "release/nvm-stagingd"
