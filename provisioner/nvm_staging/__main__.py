@@ -1,11 +1,8 @@
 """The `nvm-staging` command."""
 
-from nvm_staging import __version__
+from nvm_staging.cli.app import main
 
-
-def main() -> None:
-    print(f"nvm-staging {__version__}")
-
+__all__ = ["main"]
 
 if __name__ == "__main__":
     main()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nvm_staging.errors import CannotStart, StagingError
-from nvm_staging.job import programs
+from nvm_staging.job import programs, supervisor
 from nvm_staging.job.directories import Directories
 
 if TYPE_CHECKING:
@@ -37,8 +37,7 @@ def prepare(places: Directories, config: dict[str, Any]) -> int:
 
 def spawn(places: Directories, log: int, **options: Any) -> "subprocess.Popen[bytes]":
     """In a session of its own, where the signals meant for the job do not reach it."""
-    import signal
-    import subprocess
+    import subprocess  # Not at the top: every job step would pay for it.
 
     command = [programs.daemon(), "keeper", "--config", places.config]
     try:
@@ -48,7 +47,7 @@ def spawn(places: Directories, log: int, **options: Any) -> "subprocess.Popen[by
             stderr=log,
             cwd="/",
             start_new_session=True,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),
+            preexec_fn=supervisor.release_signals,
             **options,
         )
     except OSError as error:

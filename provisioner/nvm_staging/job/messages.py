@@ -39,7 +39,7 @@ class Progress:
             say(backlog(reply["status"]))
 
 
-def say_summary(summary: keeper.Reply | None) -> None:
+def say_warnings(summary: keeper.Reply | None) -> None:
     if summary is None:
         return
     for warning in summary["warnings"]:
@@ -47,6 +47,12 @@ def say_summary(summary: keeper.Reply | None) -> None:
     for path in summary["partial_files"]:
         if not any(path in warning for warning in summary["warnings"]):
             say(f"warning: {path} is incomplete, because its writer was killed")
+
+
+def say_summary(summary: keeper.Reply | None) -> None:
+    if summary is None:
+        return
+    say_warnings(summary)
     say(
         f"{format_size(summary['written_bytes'])} written, "
         f"{format_size(summary['ssd_bytes'])} through SSD, "

@@ -31,7 +31,9 @@ def _check_writable(path: str, what: str, key: str) -> None:
         if not stat.S_ISDIR(os.stat(path).st_mode):
             raise BadInput(f"{what}, {path}, is not a directory; choose another {key}")
     except FileNotFoundError:
-        raise BadInput(f"{what}, {path}, does not exist; create it or choose another {key}") from None
+        raise BadInput(
+            f"{what}, {path}, does not exist; create it or choose another {key}"
+        ) from None
     except OSError as error:
         raise BadInput(f"{what}, {path}: {error.strerror}; choose another {key}") from None
     if not os.access(path, os.W_OK | os.X_OK):
@@ -72,7 +74,9 @@ def _check_fuse() -> None:
             f"or give the container '--device {FUSE_DEVICE}'"
         )
     if not os.access(FUSE_DEVICE, os.R_OK | os.W_OK):
-        raise CannotStart(f"{FUSE_DEVICE} is closed to you; have root run 'chmod 666 {FUSE_DEVICE}'")
+        raise CannotStart(
+            f"{FUSE_DEVICE} is closed to you; have root run 'chmod 666 {FUSE_DEVICE}'"
+        )
     if os.geteuid() != 0 and not programs.find("fusermount3"):
         raise CannotStart("fusermount3 was not found; install it (apt install fuse3)")
 
@@ -116,7 +120,9 @@ def inspect(area: Area, node: Node) -> dict[str, object]:
     """Raise CannotStart, or return the fields of the keeper's configuration found on the way."""
     _check_fuse()
     check_room("memory", node.memory, meminfo("MemAvailable"), "free on this node")
-    check_room("ssd", node.ssd, space(node.ssd_parents)[0], f"free in {', '.join(node.ssd_parents)}")
+    check_room(
+        "ssd", node.ssd, space(node.ssd_parents)[0], f"free in {', '.join(node.ssd_parents)}"
+    )
     return {
         "redis_server": programs.redis_server(area.redis_server) if node == area.manager else None,
         "listen": listen_address(area.network) if len(area.nodes) > 1 else None,

@@ -26,6 +26,11 @@ def hold_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, _WATCHED)
 
 
+def release_signals() -> None:
+    """For a child, which inherits the mask."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
 class _Witness:
     """A sibling of the command, which tells whether the command got a signal by itself.
 

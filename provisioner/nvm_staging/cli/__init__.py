@@ -1,0 +1,1 @@
+"""The commands of `nvm-staging`: one module each, which only translates."""

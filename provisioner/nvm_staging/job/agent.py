@@ -1,0 +1,96 @@
+"""Carries an area of `nvm-staging run` to the other nodes of an allocation, in one job step.
+
+The step's standard input is the whole protocol: a line with the plan, then STOP or its end, then
+perhaps GIVE_UP.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from nvm_staging.errors import CannotStart, DrainFailed, StagingError, say
+from nvm_staging.job import keeper, programs, supervisor
+from nvm_staging.job.area import Area
+from nvm_staging.job.member import Member
+
+STOP = b"stop\n"
+GIVE_UP = b"give up\n"
+
+
+class Agents:
+    """The side of `run`."""
+
+    def __init__(self, area: Area, hosts: Sequence[str]) -> None:
+        srun = programs.find("srun")
+        if srun is None:
+            raise CannotStart("srun was not found, to reach the job's other nodes; put it in PATH")
+        command = [
+            srun,
+            "--job-name=nvm-staging",
+            f"--nodelist={','.join(hosts)}",
+            f"--nodes={len(hosts)}",
+            f"--ntasks={len(hosts)}",
+            "--ntasks-per-node=1",
+            # Take nothing from the command's own steps, and let no node's end cut another short.
+            *("--overlap", "--whole", "--gres=none", "--mpi=none", "--cpu-bind=none"),
+            *("--kill-on-bad-exit=0", "--wait=0", "--input=all", "--export=ALL", "--quiet"),
+            *("--chdir=/", sys.executable, "-m", "nvm_staging.job.agent"),
+        ]
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+            preexec_fn=supervisor.release_signals,
+        )
+        self.send(area.to_json().encode() + b"\n")
+
+    def send(self, line: bytes) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(line)
+
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            raise CannotStart("srun did not start the daemons on the other nodes; see its message")
+
+    def abandon(self) -> None:
+        """For an area that never came up: srun may still be waiting for its step."""
+        self.send(STOP)
+        try:
+            self.process.wait(keeper.VERDICT_GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.terminate()
+            self.process.wait()
+
+
+def _serve() -> None:
+    supervisor.hold_signals()
+    with open(0, "rb", buffering=0) as orders:
+        area = Area.from_json(orders.readline())
+        member = Member(area, area.node(os.environ["SLURMD_NODENAME"]))
+
+        def order(timeout: float) -> bytes | None:
+            return orders.readline() if select.select([orders], [], [], timeout)[0] else None
+
+        def tick() -> None:
+            if order(0) == GIVE_UP:
+                member.give_up()
+
+        while order(keeper.TICK_SECONDS) is None and signal.SIGTERM not in signal.sigpending():
+            pass
+        if member.stop(tick).kept:
+            sys.exit(DrainFailed.exit_code)
+
+
+if __name__ == "__main__":
+    try:
+        _serve()
+    except StagingError as error:
+        say(f"{os.environ['SLURMD_NODENAME']}: {error}")
+        sys.exit(error.exit_code)

@@ -1,0 +1,56 @@
+"""Finds the caller's areas on this node, live or dead."""
+
+import glob
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from nvm_staging.job.directories import (
+    FALLBACK_SSD,
+    PREFIX,
+    SHARED_MEMORY,
+    SLURM_ROOT,
+    Directories,
+)
+
+_HOMES = (f"{SLURM_ROOT}/*.*", f"{SHARED_MEMORY}/{PREFIX}*")
+
+
+@dataclass(frozen=True)
+class Found:
+    area: str
+    dir: str
+    places: Directories
+    source: str
+    """The configuration or manifest that told of it."""
+
+    def belongs_to(self, job: str) -> bool:
+        return job in (self.area, self.area.partition(".")[0])
+
+
+def _read(patterns: Iterable[str]) -> Iterator[Found]:
+    for path in (match for pattern in patterns for match in sorted(glob.glob(pattern))):
+        try:
+            # Root too sees only its own: another user's file could name any path.
+            owners = {os.lstat(each).st_uid for each in (path, os.path.dirname(path))}
+            if owners != {os.geteuid()}:
+                continue
+            with open(path) as file:
+                config = json.load(file)
+            home = os.path.dirname(config["run_dir"])
+            places = Directories(home, config["mount_point"], tuple(config["ssd_dirs"]))
+            yield Found(config["area"], config["dir"], places, path)
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+
+
+def running() -> list[Found]:
+    return list(_read(f"{home}/keeper.json" for home in _HOMES))
+
+
+def with_data(ssd_parents: Iterable[str]) -> list[Found]:
+    """One manifest for each area that has any, running or not."""
+    on_ssd = [f"{glob.escape(parent)}/{PREFIX}*" for parent in (*ssd_parents, FALLBACK_SSD)]
+    folders = [*(f"{home}/run" for home in _HOMES), *on_ssd]
+    return list({f.area: f for f in _read(f"{each}/manifest.json" for each in folders)}.values())

@@ -1,0 +1,99 @@
+"""One node's part in an area that runs without root."""
+
+import os
+import shutil
+import socket
+import subprocess
+from collections.abc import Callable
+
+from nvm_staging.errors import CannotStart, say
+from nvm_staging.job import directories, keeper, messages, preflight, programs
+from nvm_staging.job.area import Area, Node
+from nvm_staging.job.directories import PREFIX, SHARED_MEMORY, Directories
+from nvm_staging.policy.units import MIB
+
+
+def mount_point(area: Area) -> str:
+    """The same on all nodes, and outside the directory that the mount shows."""
+    # /tmp first: Ubuntu's AppArmor profile keeps fusermount3 out of /dev/shm.
+    parent = SHARED_MEMORY if area.dir == "/tmp" else "/tmp"
+    return f"{parent}/{PREFIX}{area.name}.mnt"
+
+
+def unmount(path: str) -> None:
+    """Clear the mount that a dead keeper left."""
+    with open("/proc/self/mounts", errors="replace") as mounts:
+        if not any(line.split()[1] == path for line in mounts):
+            return
+    command = ["umount", "-l"] if os.geteuid() == 0 else ["fusermount3", "-uz"]
+    if program := programs.find(command[0]):
+        subprocess.run([program, *command[1:], path], capture_output=True)
+
+
+def remove(places: Directories, kept: list[str]) -> None:
+    unmount(places.mount_point)
+    directories.clear(places, kept)
+    directories.remove_empty([places.mount_point, places.home])
+
+
+class Member:
+    """Starts this node's keeper; if the node cannot take part, one that tells the others so."""
+
+    def __init__(self, area: Area, node: Node) -> None:
+        self.area = area
+        home = f"{SHARED_MEMORY}/{PREFIX}{area.name}"
+        _make_private(home)
+        self.places = Directories(home)
+        try:
+            try:
+                local = self._provide(node)
+            except CannotStart as error:
+                if len(area.nodes) == 1:
+                    raise
+                local = {"failure": str(error)}
+            config = area.keeper_config(node, self.places, lifeline=True, **local)
+            log = keeper.prepare(self.places, config)
+            self.process = keeper.spawn(self.places, log, stdin=subprocess.PIPE)
+        except BaseException:
+            remove(self.places, [])
+            raise
+        keeper.await_socket(self.places, self.process, area.start_timeout)
+
+    def _provide(self, node: Node) -> dict[str, object]:
+        local = preflight.inspect(self.area, node)
+        room = shutil.disk_usage(SHARED_MEMORY).free - 16 * MIB
+        preflight.check_room("memory", node.memory, room, f"free in {SHARED_MEMORY}")
+        mount = mount_point(self.area)
+        _make_private(mount)
+        self.places = Directories(self.places.home, mount)
+        ssd_dirs = directories.make_ssd_dirs(node.ssd_parents, self.area.name, -1, -1)
+        self.places = Directories(self.places.home, mount, ssd_dirs)
+        return local
+
+    def give_up(self) -> None:
+        """End the drain now and keep what is left."""
+        self.process.terminate()
+
+    def stop(self, tick: Callable[[], None]) -> keeper.Outcome:
+        """Wait for the last drain, then remove all that need not be kept."""
+        assert self.process.stdin
+        self.process.stdin.close()
+        while True:
+            try:
+                self.process.wait(keeper.TICK_SECONDS)
+                break
+            except subprocess.TimeoutExpired:
+                tick()
+        outcome = keeper.outcome(self.places)
+        remove(self.places, outcome.kept)
+        if outcome.kept:
+            say(messages.kept(self.area.name, socket.gethostname(), outcome.kept))
+        return outcome
+
+
+def _make_private(path: str) -> None:
+    try:
+        os.mkdir(path, 0o700)
+    except OSError as error:
+        parent = os.path.dirname(path)
+        raise CannotStart(f"cannot make {path}: {error.strerror}; make {parent} writable") from None

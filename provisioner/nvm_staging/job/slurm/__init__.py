@@ -1,0 +1,1 @@
+"""What the SPANK plugin hands over: one module for each of its hooks."""

@@ -1,0 +1,30 @@
+"""As the user, the parent of a batch script: keeps the job running until its files are drained."""
+
+from nvm_staging.errors import DrainFailed
+from nvm_staging.job import keeper, messages, supervisor
+from nvm_staging.job.slurm import state
+from nvm_staging.job.slurm.state import State
+
+
+def _drain(job: State) -> None:
+    """Signals stay held: after a cancel this goes on until SIGKILL, and then the epilog does."""
+    try:
+        reply = keeper.ask(job.places, "drain", tick=messages.Progress(job.places))
+    except keeper.NoAnswer as error:
+        reply = {"ok": False, "error": str(error)}
+    if not reply["ok"]:
+        raise DrainFailed(
+            f"the drain to {job.dir} failed: {reply['error']}; what the epilog cannot drain "
+            f"stays on the job's nodes for 'nvm-staging recover {job.area}'"
+        )
+    messages.say_summary(reply["summary"])
+
+
+def main(arguments: dict[str, str]) -> None:
+    supervisor.hold_signals()
+    job = state.of_job(arguments["job"])
+    code = supervisor.wait_for(int(arguments["script"]))
+    if job is None:
+        raise DrainFailed("this node has lost its record of the job; see slurmd's log")
+    _drain(job)
+    supervisor.exit_like(code)

@@ -1,0 +1,62 @@
+"""Lets root act with a user's rights and no more, for a bounded time."""
+
+import json
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from nvm_staging.errors import StagingError
+from nvm_staging.job.slurm.state import State
+
+_MAX_ANSWER_BYTES = 1 << 16
+
+
+def _serve(user: State, action: Callable[[], object], answer: int) -> NoReturn:
+    try:
+        # A hung file system may hold this process for ever: it must not hold Slurm's pipes too.
+        os.dup2(answer, 1)
+        os.close(0)
+        os.closerange(2, os.sysconf("SC_OPEN_MAX"))
+        os.setgroups(user.groups)
+        os.setgid(user.gid)
+        os.setuid(user.uid)
+        try:
+            reply = {"value": action()}
+        except StagingError as error:
+            reply = {"error": str(error)}
+        os.write(1, json.dumps(reply).encode())
+    finally:
+        os._exit(0)
+
+
+def as_user(user: State, action: Callable[[], object], timeout: float) -> Any:
+    """Run `action` in a child. Returns its result, or None if it gave none in time."""
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        _serve(user, action, writer)
+    os.close(writer)
+    deadline = time.monotonic() + timeout
+    data = b""
+    with open(reader, "rb", buffering=0) as answer:
+        while len(data) < _MAX_ANSWER_BYTES:
+            ready = select.select([answer], [], [], max(0, deadline - time.monotonic()))[0]
+            if not ready:
+                break
+            if not (more := answer.read(_MAX_ANSWER_BYTES)):
+                os.waitpid(child, 0)
+                child = 0
+                break
+            data += more
+    if child:
+        os.kill(child, signal.SIGKILL)
+    try:
+        reply = json.loads(data)
+    except ValueError:
+        return None
+    if "error" in reply:
+        raise StagingError(reply["error"])
+    return reply["value"]

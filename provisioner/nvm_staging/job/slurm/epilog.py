@@ -1,0 +1,89 @@
+"""As root, on every node of a staged job: the bounded last drain, then the cleaning."""
+
+import contextlib
+import os
+import signal
+import time
+
+from nvm_staging.errors import say
+from nvm_staging.job import directories, keeper, messages
+from nvm_staging.job.slurm import confinement, mounts, state
+from nvm_staging.job.slurm.credentials import as_user
+from nvm_staging.job.slurm.state import State
+
+GRACE_SECONDS = 30
+SLOWEST_SSD = 50_000_000
+"""Bytes per second: bounds the time allowed for saving DRAM once the drain is given up."""
+CLEAN_SECONDS = 60
+
+
+def limit_time(seconds: int) -> None:
+    """Die after that long, since a hook that overruns Slurm's own limit drains the node."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.alarm(seconds)
+
+
+def _end_keeper(pid: int, started: int, patience: float) -> None:
+    for number, seconds in ((signal.SIGTERM, patience), (signal.SIGKILL, 5)):
+        if confinement.start_time(pid) == started:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+                os.kill(pid, signal.SIGCONT)
+        deadline = time.monotonic() + seconds
+        while confinement.start_time(pid) == started and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+
+def _clear(job: State) -> list[str]:
+    """With the user's rights. Returns lines for slurmd's log."""
+    outcome = keeper.outcome(job.places)
+    directories.clear(job.places, outcome.kept)
+    if not outcome.kept:
+        return []
+    node = os.environ["SLURMD_NODENAME"]
+    return [f"area {job.area}: {outcome.error}", messages.kept(job.area, node, outcome.kept)]
+
+
+def _release(job: State) -> None:
+    """Give back what no longer holds data. Root itself removes only empty directories."""
+    places = job.places
+    directories.remove_empty(places.ssd_dirs)
+    job.ssd_dirs = [path for path in job.ssd_dirs if os.path.lexists(path)]
+    if not job.ssd_dirs:
+        job.ssd = 0
+    if not (job.keeper and os.path.lexists(places.run_dir)):
+        mounts.detach(places.home)
+        directories.remove_empty([places.home])
+        job.memory = 0
+    if job.ssd_dirs or os.path.lexists(places.home):
+        job.save()
+    else:
+        os.unlink(job.path)
+
+
+def sweep() -> None:
+    """Release the ended areas of this node whose data has been recovered or discarded since."""
+    with state.locked():
+        for job in state.on_node():
+            if not job.is_current():
+                _release(job)
+
+
+def main(arguments: dict[str, str]) -> None:
+    job = state.of_job(os.environ["SLURM_JOB_ID"])
+    if job is None:
+        return
+    patience = job.stop_timeout + GRACE_SECONDS + job.memory // SLOWEST_SSD
+    limit_time(patience + CLEAN_SECONDS + GRACE_SECONDS)
+    if job.keeper:
+        _end_keeper(*job.keeper, patience)
+    if job.cgroup:
+        confinement.dissolve(job.cgroup)
+    mounts.detach(job.places.mount_point)
+    if job.keeper:
+        for line in as_user(job, lambda: _clear(job), CLEAN_SECONDS) or ():
+            say(line)
+    os.unlink(job.link)
+    sweep()

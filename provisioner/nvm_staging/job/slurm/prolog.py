@@ -1,0 +1,168 @@
+"""As root, on every node of a staged job: checks again, reserves, mounts and starts the keeper.
+
+A failure is recorded for the job's steps to report; Slurm never sees one.
+"""
+
+import contextlib
+import hashlib
+import os
+import pwd
+import subprocess
+
+from nvm_staging.errors import BadInput, CannotStart, StagingError, say
+from nvm_staging.job import directories, keeper, preflight
+from nvm_staging.job.area import Area, Node, absolute, plan
+from nvm_staging.job.slurm import confinement, epilog, mounts, state
+from nvm_staging.job.slurm.credentials import as_user
+from nvm_staging.job.slurm.request import FLAG_PREFIX, VARIABLE, Request
+from nvm_staging.job.slurm.state import State
+from nvm_staging.policy import contribution, hostlist, site
+from nvm_staging.policy.contribution import Benefactor
+from nvm_staging.policy.settings import SMALLEST, Settings, parse_flags
+from nvm_staging.policy.site import Site
+from nvm_staging.policy.units import Bytes
+
+PROLOG_SECONDS = 30
+"""After this the prolog is killed, whatever it waits for."""
+PATH_CHECK_SECONDS = 3
+MOUNT_SECONDS = 5
+
+
+def _register() -> State:
+    """Record the job first, so that the epilog cleans up after whatever follows."""
+    uid, gid = int(os.environ["SLURM_JOB_UID"]), int(os.environ["SLURM_JOB_GID"])
+    name = os.environ.get("SLURM_JOB_USER") or pwd.getpwuid(uid).pw_name
+    job = State(
+        area=f"{os.environ['SLURM_JOB_ID']}.{os.environ.get('SLURM_JOB_RESTART_COUNT', 0)}",
+        uid=uid,
+        gid=gid,
+        groups=os.getgrouplist(name, gid),
+        dir=os.environ["SLURM_JOB_WORK_DIR"],
+        failure="the prolog did not finish; see slurmd's log",
+    )
+    with state.locked():
+        if os.path.exists(job.path):
+            raise CannotStart(f"area {job.area} exists already; recover it, or remove {job.path}")
+        job.save()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(job.link)
+        os.symlink(job.area, job.link)
+    return job
+
+
+def _plan(job: State, config: str | None) -> tuple[Site, Area]:
+    """Every node comes to the same plan. One that cannot gets a plan only to tell the others."""
+    hosts = hostlist.expand(os.environ["SLURM_NODELIST"])
+    work_dir = job.dir
+    request = Request.decode(os.environ.get(f"SPANK_{VARIABLE}", ""))
+    job.bypass = request.bypass
+    job.dir = absolute(request.flags.get("dir", "."), work_dir)
+    # The tasks of an array share one request, and must not share one secret.
+    secret = hashlib.sha256(ascii((job.area, request.secret)).encode()).hexdigest()
+    rules = Site()
+    try:
+        rules = site.load(config)
+        settings = rules.resolve(parse_flags(request.flags, FLAG_PREFIX))
+        job.dir = absolute(settings.dir, work_dir)
+        if "SLURM_HET_JOB_ID" in os.environ:
+            raise BadInput("heterogeneous jobs cannot be staged; submit the components as one job")
+        contribution.check_possible(rules, settings)
+        benefactors = contribution.assign(rules, settings, hosts)
+        area = plan(job.area, secret, rules, settings, benefactors, work_dir)
+        job.failure = None
+    except BadInput as error:
+        job.failure = str(error)
+        token = dict.fromkeys(hosts, (Benefactor(Bytes(SMALLEST["memory"])),))
+        area = plan(job.area, secret, rules, Settings(), token, job.dir)
+    return rules, area
+
+
+def _reserve(job: State, node: Node, rules: Site) -> None:
+    """Count this job against the node's limits. Kept data counts until it is recovered."""
+    means = {
+        "memory": preflight.meminfo("MemTotal") // 2,
+        "ssd": preflight.space(node.ssd_parents)[1],
+    }
+    limits = means | dict(rules.class_of(node.name).per_node)
+    with state.locked():
+        others = state.on_node()
+        for tier, limit in limits.items():
+            if asked := getattr(node, tier):
+                left = limit - sum(getattr(other, tier) for other in others)
+                preflight.check_room(tier, asked, left, "that this node has left for staging")
+        job.memory, job.ssd = node.memory, node.ssd
+        job.save()
+
+
+def _provide(job: State, area: Area, node: Node, rules: Site) -> dict[str, object]:
+    # A PFS too slow to answer here is left for the keeper to judge.
+    as_user(job, lambda: preflight.check_paths(area.dir, area.summary), PATH_CHECK_SECONDS)
+    local = preflight.inspect(area, node)
+    _reserve(job, node, rules)
+    job.ssd_dirs = list(directories.make_ssd_dirs(node.ssd_parents, job.area, job.uid, job.gid))
+    job.save()
+    return local | {"fuse_fd": mounts.mount_fuse(job.places.mount_point, job.uid, job.gid)}
+
+
+def _start(job: State, area: Area, rules: Site) -> None:
+    node = area.node(os.environ["SLURMD_NODENAME"])
+    os.mkdir(job.places.home, 0o700)
+    mounts.mount_tmpfs(job.places.home, area.tmpfs_bytes(node))
+    os.mkdir(job.places.mount_point, 0o700)
+    local: dict[str, object] = {}
+    if job.failure is None:
+        try:
+            local = _provide(job, area, node, rules)
+        except StagingError as error:
+            job.failure = str(error)
+    if job.failure is not None:
+        if len(area.nodes) == 1:
+            return
+        job.memory = job.ssd = 0
+        local = {"failure": job.failure}
+
+    places = job.places
+    config = area.keeper_config(node, places, stop_timeout=job.stop_timeout, **local)
+    log = keeper.prepare(places, config)
+    # The home comes last: until then the user can reach nothing that root touches.
+    for path in (places.log, places.config, places.run_dir, places.home):
+        os.chown(path, job.uid, job.gid)
+    job.cgroup = confinement.enter(job.area, area.tmpfs_bytes(node))
+    job.save()
+    fuse = local.get("fuse_fd")
+    process = keeper.spawn(
+        places,
+        log,
+        stdin=subprocess.DEVNULL,
+        pass_fds=[] if fuse is None else [fuse],
+        user=job.uid,
+        group=job.gid,
+        extra_groups=job.groups,
+        umask=0o022,
+        env={"PATH": "/usr/local/bin:/usr/bin:/bin"},
+    )
+    if isinstance(fuse, int):
+        os.close(fuse)
+    job.keeper = (process.pid, confinement.start_time(process.pid) or 0)
+    job.save()
+    keeper.await_socket(places, process, MOUNT_SECONDS)
+    if job.failure is None:
+        # Only to wait: the steps ask for the verdict themselves.
+        with contextlib.suppress(StagingError):
+            as_user(job, lambda: keeper.ask(places, "mounted"), MOUNT_SECONDS)
+
+
+def main(arguments: dict[str, str]) -> None:
+    epilog.limit_time(PROLOG_SECONDS)
+    os.umask(0o022)
+    epilog.sweep()
+    job = _register()
+    try:
+        rules, area = _plan(job, arguments.get("config"))
+        job.start_timeout, job.stop_timeout = rules.start_timeout, rules.epilog_timeout
+        _start(job, area, rules)
+    except (StagingError, OSError, ValueError) as error:
+        job.failure = str(error)
+    job.save()
+    if job.failure:
+        say(f"area {job.area} cannot start: {job.failure}")

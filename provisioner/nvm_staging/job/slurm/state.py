@@ -1,0 +1,95 @@
+"""Root's record of each area on this node. Steps and the epilog trust nothing else.
+
+/run/nvm-staging/JOB.RESTARTS.json   the record
+/run/nvm-staging/JOB.RESTARTS/       the area's home, a tmpfs that belongs to the user
+/run/nvm-staging/JOB                 a link to the home, from the prolog to the epilog
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+
+from nvm_staging.job.directories import SLURM_ROOT, Directories
+
+VERSION = 1
+# Outside the directory, which must be empty between jobs; and root's alone, so no user can hold it.
+_LOCK = f"{SLURM_ROOT}.lock"
+
+
+@dataclass
+class State:
+    area: str
+    uid: int
+    gid: int
+    groups: list[int]
+    dir: str
+    bypass: bool = False
+    failure: str | None = None
+    memory: int = 0
+    ssd: int = 0
+    ssd_dirs: list[str] = field(default_factory=list)
+    cgroup: str | None = None
+    keeper: tuple[int, int] | None = None
+    """Its process id and start time."""
+    start_timeout: int = 0
+    stop_timeout: int = 0
+
+    @property
+    def places(self) -> Directories:
+        home = f"{SLURM_ROOT}/{self.area}"
+        return Directories(home, f"{home}/mnt", tuple(self.ssd_dirs))
+
+    @property
+    def path(self) -> str:
+        return f"{SLURM_ROOT}/{self.area}.json"
+
+    @property
+    def link(self) -> str:
+        return f"{SLURM_ROOT}/{self.area.partition('.')[0]}"
+
+    def is_current(self) -> bool:
+        return os.path.realpath(self.link) == os.path.realpath(self.places.home)
+
+    def save(self) -> None:
+        draft = f"{self.path}.new"
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            os.fchown(file.fileno(), 0, self.gid)
+            os.fchmod(file.fileno(), 0o640)
+            json.dump({"version": VERSION, **asdict(self)}, file)
+        os.replace(draft, self.path)
+
+
+def _load(path: str) -> State | None:
+    try:
+        with open(path) as file:
+            fields = json.load(file)
+        return State(**fields) if fields.pop("version") == VERSION else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def of_job(job: str) -> State | None:
+    try:
+        return _load(f"{SLURM_ROOT}/{os.readlink(f'{SLURM_ROOT}/{job}')}.json")
+    except OSError:
+        return None
+
+
+def on_node() -> list[State]:
+    """Running areas, and ended ones that keep data."""
+    paths = [f"{SLURM_ROOT}/{name}" for name in os.listdir(SLURM_ROOT) if name.endswith(".json")]
+    return [state for state in map(_load, paths) if state]
+
+
+@contextlib.contextmanager
+def locked() -> Iterator[None]:
+    descriptor = os.open(_LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        os.makedirs(SLURM_ROOT, 0o755, exist_ok=True)
+        yield
+    finally:
+        os.close(descriptor)

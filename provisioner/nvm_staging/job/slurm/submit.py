@@ -1,0 +1,84 @@
+"""In sbatch, salloc and srun: refuses what is known to be wrong, or prints the job's request."""
+
+import os
+import re
+
+from nvm_staging.errors import BadInput
+from nvm_staging.job import area, preflight
+from nvm_staging.job.slurm.request import FLAG_PREFIX, VARIABLE, Request
+from nvm_staging.policy import contribution, site
+from nvm_staging.policy.settings import parse_flags
+
+_CHDIR = re.compile(rb"(?:^|\s)(?:--chd|-[A-Za-z]*D)")
+_SCRIPT_BYTES = 1 << 16
+
+
+def _flags(arguments: dict[str, str]) -> dict[str, str]:
+    flags = {
+        k.removeprefix(FLAG_PREFIX): v for k, v in arguments.items() if k.startswith(FLAG_PREFIX)
+    }
+    if name := arguments.get("--nvm-staging"):
+        if flags.setdefault("policy", name) != name:
+            raise BadInput(f"--nvm-staging={name} and {FLAG_PREFIX}policy differ; give one")
+    return flags
+
+
+def _work_dir() -> str | None:
+    """The job's working directory, unless --chdir might change it: no plugin is shown that."""
+    try:
+        with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
+            program, *words = file.read().split(b"\0")
+        lines = list(words)
+        if program.endswith(b"sbatch") and not any(word.startswith(b"--wrap") for word in words):
+            scripts = [word for word in words if os.path.isfile(word)]
+            if not scripts:
+                return None  # It came from standard input.
+            for script in scripts:
+                with open(script, "rb") as file:
+                    lines += re.findall(rb"(?m)^#SBATCH(.*)", file.read(_SCRIPT_BYTES))
+        moved = "SLURM_REMOTE_CWD" in os.environ or any(map(_CHDIR.search, lines))
+        return None if moved else os.getcwd()
+    except OSError:
+        return None
+
+
+def _check_paths(*paths: str | None) -> None:
+    work_dir = _work_dir()
+    preflight.check_paths(
+        *(
+            area.absolute(path, work_dir or "/")
+            if path and (work_dir or os.path.isabs(path)) and "%j" not in os.path.dirname(path)
+            else None
+            for path in paths
+        )
+    )
+
+
+def _within_job(flags: dict[str, str]) -> str:
+    """No prolog runs for a step, so it can only repeat what its job asked for."""
+    inherited = os.environ.get(f"SLURM_SPANK_{VARIABLE}")
+    if inherited is None:
+        raise BadInput(
+            "srun cannot start staging inside a job; give --nvm-staging to sbatch or salloc, "
+            "or use: nvm-staging run -- srun PROGRAM"
+        )
+    for key, value in flags.items():
+        if Request.decode(inherited).flags.get(key) != value:
+            raise BadInput(
+                f"{FLAG_PREFIX}{key}={value} cannot change a running job; give it to sbatch or salloc"
+            )
+    return inherited
+
+
+def main(arguments: dict[str, str]) -> None:
+    flags = _flags(arguments)
+    if arguments["component"] != "0":
+        raise BadInput("heterogeneous jobs cannot be staged; submit the components as one job")
+    if arguments["within_job"] == "1":
+        print(_within_job(flags), end="")
+        return
+    rules = site.load(arguments.get("config"))
+    settings = rules.resolve(parse_flags(flags, FLAG_PREFIX))
+    contribution.check_possible(rules, settings)
+    _check_paths(settings.dir, settings.summary)
+    print(Request(os.urandom(32).hex(), flags, settings.on_failure == "bypass").encode(), end="")

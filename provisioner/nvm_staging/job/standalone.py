@@ -1,0 +1,188 @@
+"""`nvm-staging run`: an area around one command, with neither the plugin nor root."""
+
+import os
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nvm_staging.errors import BadInput, CannotStart, DrainFailed, say
+from nvm_staging.job import agent, keeper, messages, preflight, supervisor
+from nvm_staging.job.area import Area, plan
+from nvm_staging.job.directories import FALLBACK_SSD, SHARED_MEMORY, SLURM_ROOT
+from nvm_staging.job.member import Member
+from nvm_staging.policy import contribution, hostlist
+from nvm_staging.policy.contribution import Benefactor
+from nvm_staging.policy.settings import SMALLEST, Settings
+from nvm_staging.policy.site import Site
+from nvm_staging.policy.units import MIB, Bytes
+
+_RANK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class _Interrupted(Exception):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _refuse_misuse() -> None:
+    for variable in _RANK_COUNTS:
+        count = os.environ.get(variable, "")
+        if count.isdecimal() and int(count) > 1:
+            raise BadInput(
+                f"run was started once per rank ({variable}={count}); "
+                "start it once, around the launcher: nvm-staging run -- srun PROGRAM"
+            )
+    if os.environ.get("NVM_STAGING_DIR", "").startswith(f"{SLURM_ROOT}/"):
+        raise BadInput("this job is staged already; leave out 'nvm-staging run' or --nvm-staging")
+
+
+def _hosts() -> tuple[str, tuple[str, ...]]:
+    """This node's name, and the nodes that may contribute."""
+    here = os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+    listed = os.environ.get("SLURM_JOB_NODELIST") if "SLURM_JOB_ID" in os.environ else None
+    try:
+        return here, hostlist.expand(listed) if listed else (here,)
+    except ValueError as error:
+        raise BadInput(f"SLURM_JOB_NODELIST={listed} {error}") from None
+
+
+def _fit_defaults(settings: Settings, ssd_dirs: tuple[str, ...]) -> Settings:
+    """Sizes that nobody chose shrink to half of what a small machine has free."""
+
+    def fit(tier: str, default: Bytes, free: int) -> Bytes:
+        if tier in settings.origins:
+            return default
+        return Bytes(min(default, max(free // 2 // MIB * MIB, SMALLEST[tier])))
+
+    memory = min(shutil.disk_usage(SHARED_MEMORY).free, preflight.meminfo("MemAvailable"))
+    ssd = preflight.space(tuple(filter(os.path.isdir, ssd_dirs)))[0]
+    return replace(
+        settings, memory=fit("memory", settings.memory, memory), ssd=fit("ssd", settings.ssd, ssd)
+    )
+
+
+def _plan(site: Site, settings: Settings, explicit: Sequence[Benefactor]) -> tuple[Area, str]:
+    here, hosts = _hosts()
+    wants_ssd = any(b.ssd for b in explicit) or (settings.ssd and "ssd" in settings.origins)
+    if wants_ssd and not site.ssd_dirs():
+        say(f"using {FALLBACK_SSD} as the SSD; name another with --ssd-dir")
+        site = site.with_ssd_dirs((FALLBACK_SSD,))
+    if not explicit:
+        if hosts == (here,):
+            settings = _fit_defaults(settings, site.class_of(here).ssd_dirs)
+        contribution.check_possible(site, settings)
+    benefactors = contribution.assign(site, settings, hosts, explicit)
+    # After salloc the command may run on a login node, which then only mounts.
+    benefactors.setdefault(here, ())
+    job = os.environ.get("SLURM_JOB_ID", "")
+    name = f"{job if job.isdecimal() else os.getpid()}.run-{os.urandom(4).hex()}"
+    try:
+        work_dir = os.getcwd()
+    except FileNotFoundError:
+        raise BadInput("the working directory is gone; change to one that exists") from None
+    area = plan(name, os.urandom(32).hex(), site, settings, benefactors, work_dir)
+    for node in area.nodes:
+        if node.ssd and not node.ssd_parents:
+            raise BadInput(f"--benefactors needs an SSD on {node.name}; name one with --ssd-dir")
+    return area, here
+
+
+def _execute(command: Sequence[str], directory: str) -> int:
+    try:
+        child = os.posix_spawnp(
+            command[0],
+            command,
+            os.environ | {"NVM_STAGING_DIR": directory},
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+    except OSError as error:
+        say(f"cannot run {command[0]}: {error.strerror}; check its name and mode")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    return supervisor.wait_for(child)
+
+
+def _stop_signal() -> int | None:
+    received = signal.sigtimedwait(_STOP_SIGNALS, 0)
+    return received.si_signo if received else None
+
+
+def _start(area: Area, here: str) -> tuple[Member, agent.Agents | None]:
+    member = Member(area, area.node(here))
+    agents = None
+
+    def tick() -> None:
+        if number := _stop_signal():
+            raise _Interrupted(number)
+        if agents:
+            agents.check()
+
+    try:
+        if others := [node.name for node in area.nodes if node.name != here]:
+            agents = agent.Agents(area, others)
+        keeper.await_area(member.places, area.start_timeout, tick)
+    except (CannotStart, _Interrupted):
+        if agents:
+            agents.send(agent.STOP)
+        member.stop(member.give_up)
+        if agents:
+            agents.abandon()
+        raise
+    return member, agents
+
+
+def _drain(member: Member, agents: agent.Agents | None) -> None:
+    progress = messages.Progress(member.places)
+    interruptions = 0
+
+    def tick() -> None:
+        nonlocal interruptions
+        progress()
+        if not _stop_signal():
+            return
+        interruptions += 1
+        if interruptions == 1:
+            say("still draining; interrupt again to stop, and keep the rest for 'recover'")
+            return
+        member.give_up()
+        if agents:
+            agents.send(agent.GIVE_UP)
+
+    while _stop_signal():
+        pass  # These were meant for the command.
+    if agents:
+        agents.send(agent.STOP)
+    outcome = member.stop(tick)
+    while agents and agents.process.poll() is None:
+        tick()
+        time.sleep(0.01)
+    if not outcome.drained:
+        raise DrainFailed(f"the drain to {member.area.dir} failed: {outcome.error}")
+    messages.say_summary(outcome.summary)
+
+
+def run(
+    command: Sequence[str], site: Site, settings: Settings, explicit: Sequence[Benefactor]
+) -> int:
+    """Returns the command's exit code, or minus its fatal signal."""
+    _refuse_misuse()
+    area, here = _plan(site, settings, explicit)
+    preflight.check_paths(area.dir, area.summary)
+    supervisor.hold_signals()
+    try:
+        member, agents = _start(area, here)
+    except _Interrupted as interruption:
+        return -interruption.number
+    except CannotStart as error:
+        if settings.on_failure != "bypass":
+            raise
+        say(messages.bypass(error, area.dir))
+        return _execute(command, area.dir)
+    try:
+        return _execute(command, member.places.mount_point)
+    finally:
+        _drain(member, agents)

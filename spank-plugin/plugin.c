@@ -1,0 +1,223 @@
+/* Declares the --nvm-staging flags and hands over to Python.
+ * Every callback returns 0: on a compute node, anything else could drain it. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include <slurm/slurm.h>
+#include <slurm/spank.h>
+
+#include "hook.h"
+
+SPANK_PLUGIN(nvm_staging, 1)
+
+#define ROOT "/run/nvm-staging"
+#define REQUEST "NVM_STAGING_REQUEST"
+#define OUTPUT_SIZE 16384
+
+enum { VALUE_REQUIRED = 1, VALUE_OPTIONAL = 2 };
+
+#define FLAG(key, value, help) {"nvm-staging-" key, value, help, VALUE_REQUIRED, 0, NULL}
+#define RESERVED(key, has_arg) {"nvm-staging-" key, "VALUE", "Not supported yet.", has_arg, 0, NULL}
+
+/* The keys of nvm_staging.policy.settings, which alone knows what they mean. */
+static struct spank_option flags[] = {
+	{"nvm-staging", "POLICY", "Stage what the job writes below $NVM_STAGING_DIR in DRAM and SSD.",
+	 VALUE_OPTIONAL, 0, NULL},
+	FLAG("policy", "NAME", "A named policy of the site."),
+	FLAG("dir", "DIR", "The directory to stage for."),
+	FLAG("memory", "SIZE", "DRAM per contributing node."),
+	FLAG("ssd", "SIZE", "SSD space per contributing node."),
+	FLAG("nodes", "WHICH", "all, a count, a percentage or a host list."),
+	FLAG("drain-rate", "RATE", "Cap on writes to the parallel file system."),
+	FLAG("on-failure", "WHAT", "fail or bypass, when staging cannot start."),
+	FLAG("summary", "FILE", "File for the job's JSON summary."),
+	RESERVED("checkpoint", VALUE_REQUIRED),
+	RESERVED("target", VALUE_REQUIRED),
+	RESERVED("dedicated", VALUE_OPTIONAL),
+	RESERVED("cpus", VALUE_REQUIRED),
+	RESERVED("sync", VALUE_REQUIRED),
+	RESERVED("copies", VALUE_REQUIRED),
+	RESERVED("transparent", VALUE_OPTIONAL),
+	RESERVED("intercept", VALUE_REQUIRED),
+	RESERVED("stage-in", VALUE_REQUIRED),
+	RESERVED("keep", VALUE_REQUIRED),
+	RESERVED("pool", VALUE_OPTIONAL),
+};
+#define FLAG_COUNT ((int)(sizeof(flags) / sizeof(flags[0])))
+
+static char *values[FLAG_COUNT];
+static bool flagged;
+
+static int remember(int index, const char *value, int remote)
+{
+	if (remote || index < 0 || index >= FLAG_COUNT)
+		return 0;
+	free(values[index]);
+	values[index] = strdup(value && strcmp(value, "(null)") != 0 ? value : "");
+	flagged = true;
+	return values[index] ? 0 : -1;
+}
+
+int slurm_spank_init(spank_t spank, int ac, char **av)
+{
+	(void)ac, (void)av;
+	for (int i = 0; i < FLAG_COUNT && spank_context() != S_CTX_SLURMD; i++) {
+		flags[i].val = i;
+		flags[i].cb = remember;
+		spank_option_register(spank, &flags[i]);
+	}
+	return 0;
+}
+
+/* The request carries the flags. Slurm's own copy would pass them on to jobs that this one submits. */
+static void drop_slurms_copy(spank_t spank, const char *flag)
+{
+	char name[128];
+
+	snprintf(name, sizeof(name), "_SLURM_SPANK_OPTION_nvm_staging_%s", flag);
+	for (char *dash = name; (dash = strchr(dash, '-'));)
+		*dash = '_';
+	spank_job_control_unsetenv(spank, name);
+}
+
+/* In sbatch, salloc and srun, once for each component of the job. */
+int slurm_spank_init_post_opt(spank_t spank, int ac, char **av)
+{
+	static int components;
+	bool within_job = spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID");
+	int component = components++;
+	char request[OUTPUT_SIZE];
+	struct hook hook;
+
+	if (spank_remote(spank))
+		return 0;
+	if (!within_job && getenv("SLURM_SPANK_" REQUEST)) {
+		/* A new job does not share the area of the job that submits it. */
+		spank_job_control_unsetenv(spank, REQUEST);
+		unsetenv("SLURM_SPANK_" REQUEST);
+		unsetenv("NVM_STAGING_DIR");
+	}
+	if (!flagged)
+		return 0;
+
+	hook_init(&hook, "submit", ac, av);
+	hook_add(&hook, "component=%d", component);
+	hook_add(&hook, "within_job=%d", within_job);
+	for (int i = 0; i < FLAG_COUNT; i++) {
+		if (values[i]) {
+			hook_add(&hook, "--%s=%s", flags[i].name, values[i]);
+			drop_slurms_copy(spank, flags[i].name);
+		}
+	}
+	/* Slurm ignores what an optional plugin returns, and would submit the job unstaged. */
+	if (!hook_run(&hook, STDOUT_FILENO, request, sizeof(request)) ||
+	    spank_job_control_setenv(spank, REQUEST, request, 1) != ESPANK_SUCCESS)
+		_exit(EXIT_FAILURE);
+	return 0;
+}
+
+static int run_as_root(const char *name, int ac, char **av)
+{
+	char log[OUTPUT_SIZE], *rest = log, *line;
+	struct hook hook;
+
+	if (!getenv("SPANK_" REQUEST))
+		return 0;
+	hook_init(&hook, name, ac, av);
+	hook_run(&hook, STDERR_FILENO, log, sizeof(log));
+	while ((line = strsep(&rest, "\n")))
+		if (*line)
+			slurm_error("%s", line);
+	return 0;
+}
+
+int slurm_spank_job_prolog(spank_t spank, int ac, char **av)
+{
+	(void)spank;
+	return run_as_root("prolog", ac, av);
+}
+
+int slurm_spank_job_epilog(spank_t spank, int ac, char **av)
+{
+	(void)spank;
+	return run_as_root("epilog", ac, av);
+}
+
+/* The link that the step hook leaves once all nodes are up. */
+static bool read_ready(int home, char *directory, size_t size)
+{
+	ssize_t length = readlinkat(home, "ready", directory, size - 1);
+
+	directory[length < 0 ? 0 : length] = '\0';
+	return length > 0;
+}
+
+/* Returns in the child, which becomes the script; the parent stays to drain after it. */
+static void supervise(uint32_t job, int ac, char **av)
+{
+	sigset_t all, before;
+	struct hook hook;
+	pid_t script;
+
+	/* Signals wait until the supervisor can forward them. */
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, &before);
+	script = fork();
+	if (script == 0) {
+		sigprocmask(SIG_SETMASK, &before, NULL);
+		return;
+	}
+	if (script > 0) {
+		hook_init(&hook, "batch", ac, av);
+		hook_add(&hook, "job=%u", job);
+		hook_add(&hook, "script=%d", (int)script);
+		hook_exec(&hook);
+		kill(script, SIGKILL);
+	}
+	_exit(EX_TEMPFAIL);
+}
+
+/* As the user, in each task, where waiting harms nobody: a cancel simply kills it. */
+int slurm_spank_task_init(spank_t spank, int ac, char **av)
+{
+	uint32_t job = 0, step = 0, rank = 0;
+	char path[64], directory[PATH_MAX], probe[1];
+	struct hook hook;
+	bool staged;
+	int home;
+
+	spank_get_item(spank, S_JOB_ID, &job);
+	spank_get_item(spank, S_JOB_STEPID, &step);
+	spank_get_item(spank, S_TASK_GLOBAL_ID, &rank);
+	snprintf(path, sizeof(path), ROOT "/%u", job);
+	if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) != 0 &&
+	    spank_getenv(spank, "SLURM_SPANK_" REQUEST, probe, sizeof(probe)) != ESPANK_NOSPACE)
+		return 0;
+
+	/* The lock lets one task of a node ask, and the others use its answer. */
+	home = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	flock(home, LOCK_EX);
+	if (!read_ready(home, directory, sizeof(directory))) {
+		hook_init(&hook, "step", ac, av);
+		hook_add(&hook, "job=%u", job);
+		hook_add(&hook, "rank=%u", step == SLURM_BATCH_SCRIPT ? 0 : rank);
+		if (!hook_run(&hook, STDOUT_FILENO, directory, sizeof(directory)))
+			_exit(EX_TEMPFAIL);
+	}
+	if (spank_setenv(spank, "NVM_STAGING_DIR", directory, 1) != ESPANK_SUCCESS)
+		_exit(EX_TEMPFAIL);
+	staged = strncmp(directory, ROOT "/", strlen(ROOT "/")) == 0; /* or else bypassed */
+	if (home >= 0)
+		close(home);
+	if (staged && step == SLURM_BATCH_SCRIPT)
+		supervise(job, ac, av);
+	return 0;
+}
