@@ -90,7 +90,7 @@ class Staging:
         """What remains of areas; nothing, once they have ended with their data drained."""
         found = [f"process {command_line(process)}" for process in self.processes()]
         found += [f"mount {point}" for point in self._mount_points()]
-        found += [f"directory {path}" for path in self.keepers.configs if os.path.exists(path)]
+        found += [f"directory {path}" for path in self._directories() if os.path.lexists(path)]
         return found + [f"file {path}" for path in self.ssd.rglob("*") if not path.is_dir()]
 
     def report(self) -> dict[str, str]:
@@ -109,8 +109,12 @@ class Staging:
         wait_until(killed, "the daemons to die")
         for command in self._commands:
             command.kill()
-        for run_dir in self.keepers.configs:
-            shutil.rmtree(run_dir, ignore_errors=True)
+        for directory in self._directories():
+            shutil.rmtree(directory, ignore_errors=True)
+
+    def _directories(self) -> list[str]:
+        configs = self.keepers.configs.values()
+        return [config[key] for config in configs for key in ("run_dir", "mount_point")]
 
     def _mount_points(self) -> set[Path]:
         ours = {Path(config["mount_point"]) for config in self.keepers.configs.values()}
