@@ -31,7 +31,7 @@ def redis_server(configured: str | None) -> str:
         if _runnable(configured):
             return configured
         raise CannotStart(
-            f"there is no Redis at {configured}; install it, or mend redis_server in the site's file"
+            f"there is no Redis at {configured}; install it, or mend the site's redis_server"
         )
     if path := find("redis-server", "valkey-server"):
         return path

@@ -95,7 +95,7 @@ def _execute(command: Sequence[str], directory: str) -> int:
     try:
         child = os.posix_spawnp(
             command[0],
-            command,
+            list(command),
             os.environ | {"NVM_STAGING_DIR": directory},
             setsigmask=(),
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),

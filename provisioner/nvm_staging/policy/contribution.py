@@ -12,12 +12,13 @@ from nvm_staging.policy.units import Bytes
 KINDS = ("ms", "m", "s")
 """In order of preference."""
 MAX_BENEFACTORS = 64
+NONE = Bytes(0)
 
 
 @dataclass(frozen=True)
 class Benefactor:
-    memory: Bytes = Bytes(0)
-    ssd: Bytes = Bytes(0)
+    memory: Bytes = NONE
+    ssd: Bytes = NONE
 
     @property
     def kind(self) -> str:
@@ -57,7 +58,7 @@ def offer(kind: NodeClass, settings: Settings) -> Benefactor:
     def share(tier: str, asked: Bytes) -> Bytes:
         return min(asked, kind.gives.get(tier, asked), kind.per_node.get(tier, asked))
 
-    ssd = share("ssd", settings.ssd) if kind.ssd_dirs else Bytes(0)
+    ssd = share("ssd", settings.ssd) if kind.ssd_dirs else NONE
     return Benefactor(share("memory", settings.memory), ssd)
 
 

@@ -17,6 +17,8 @@ from nvm_staging.policy.units import (
     parse_size,
 )
 
+DEFAULT_MEMORY = Bytes(GIB)
+DEFAULT_SSD = Bytes(8 * GIB)
 SMALLEST = {"memory": 3 * MIB, "ssd": 4 * MIB}
 
 
@@ -35,8 +37,8 @@ class Settings:
 
     policy: str | None = None
     dir: str = "."
-    memory: Bytes = Bytes(GIB)
-    ssd: Bytes = Bytes(8 * GIB)
+    memory: Bytes = DEFAULT_MEMORY
+    ssd: Bytes = DEFAULT_SSD
     nodes: Selection = Selection()
     drain_rate: BytesPerSecond | None = None
     on_failure: str = "fail"
@@ -120,14 +122,14 @@ TABLE = {
             "memory",
             "SIZE",
             lambda text: parse_share("memory", text),
-            f"DRAM per contributing node; 0 for none. Default: {format_size(Settings.memory)}.",
+            f"DRAM per contributing node; 0 for none. Default: {format_size(DEFAULT_MEMORY)}.",
         ),
         Setting(
             "ssd",
             "SIZE",
             lambda text: parse_share("ssd", text),
             "SSD space per contributing node; 0 for none. "
-            f"Default: {format_size(Settings.ssd)} where there is an SSD directory.",
+            f"Default: {format_size(DEFAULT_SSD)} where there is an SSD directory.",
         ),
         Setting(
             "nodes",

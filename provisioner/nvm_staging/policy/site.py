@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 DEFAULT_PATH = "/etc/nvm-staging.yaml"
 VERSION = 1
+START_TIMEOUT = Seconds(120)
+EPILOG_TIMEOUT = Seconds(300)
 TIERS = tuple(SMALLEST)
 
 Sizes = Mapping[str, Bytes]
@@ -54,8 +56,8 @@ class Site:
     ordinary: NodeClass = NodeClass()
     node_classes: tuple[NodeClass, ...] = ()
     network: Network = Network()
-    start_timeout: Seconds = Seconds(120)
-    epilog_timeout: Seconds = Seconds(300)
+    start_timeout: Seconds = START_TIMEOUT
+    epilog_timeout: Seconds = EPILOG_TIMEOUT
     redis_server: str | None = None
     per_job: Sizes = field(default_factory=dict)
     defaults: Mapping[str, Choice] = field(default_factory=dict)

@@ -17,9 +17,9 @@ def _flags(arguments: dict[str, str]) -> dict[str, str]:
     flags = {
         k.removeprefix(FLAG_PREFIX): v for k, v in arguments.items() if k.startswith(FLAG_PREFIX)
     }
-    if name := arguments.get("--nvm-staging"):
-        if flags.setdefault("policy", name) != name:
-            raise BadInput(f"--nvm-staging={name} and {FLAG_PREFIX}policy differ; give one")
+    name = arguments.get("--nvm-staging")
+    if name and flags.setdefault("policy", name) != name:
+        raise BadInput(f"--nvm-staging={name} and {FLAG_PREFIX}policy differ; give one")
     return flags
 
 
@@ -65,7 +65,7 @@ def _within_job(flags: dict[str, str]) -> str:
     for key, value in flags.items():
         if Request.decode(inherited).flags.get(key) != value:
             raise BadInput(
-                f"{FLAG_PREFIX}{key}={value} cannot change a running job; give it to sbatch or salloc"
+                f"{FLAG_PREFIX}{key}={value} comes too late; give it to sbatch or salloc"
             )
     return inherited
 
