@@ -113,8 +113,11 @@ class Staging:
             shutil.rmtree(directory, ignore_errors=True)
 
     def _directories(self) -> list[str]:
-        configs = self.keepers.configs.values()
-        return [config[key] for config in configs for key in ("run_dir", "mount_point")]
+        return [
+            directory
+            for config in self.keepers.configs.values()
+            for directory in (config["run_dir"], config["mount_point"], *config["ssd_dirs"])
+        ]
 
     def _mount_points(self) -> set[Path]:
         ours = {Path(config["mount_point"]) for config in self.keepers.configs.values()}

@@ -34,7 +34,8 @@ def slow_pfs(bytes_per_second: int, parent: Path = DISK) -> Iterator[SlowPfs]:
         words = ["bindfs", "-f", "--multithreaded", f"--write-rate={bytes_per_second}"]
         if os.geteuid() != 0:
             words.append("--no-allow-other")
-        server = Command([*words, "-o", "big_writes,hard_remove", backing, path])
+        words += ["-o", "big_writes,hard_remove"]
+        server = Command([*words, backing, path], wrapper=["setpriv", "--pdeathsig=TERM"])
         try:
             wait_until(lambda: path.is_mount() or not server.running, "bindfs to mount")
             assert server.running, str(server)
