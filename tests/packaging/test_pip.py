@@ -1,0 +1,106 @@
+"""pip installs a product that needs neither the checkout nor the developers' packages."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from harness.areas import Staging
+from harness.directories import public_directory
+from harness.installation import CHECKOUT, Installation, cargo_target
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def work():
+    with public_directory() as path:
+        yield path
+
+
+@pytest.fixture
+def source(work):
+    """A git repository of the checkout's files, with the changes that are not yet committed."""
+    source = work / "source"
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=CHECKOUT, text=True).split("\0"):
+        if (CHECKOUT / name).is_file():
+            (source / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, source / name)
+    identity = "-c user.name=test -c user.email=test@localhost -c commit.gpgsign=false"
+    script = f"git init -q; git add .; git {identity} commit -qm source"
+    subprocess.run(["sh", "-ec", script], cwd=source, check=True)
+    return source
+
+
+@pytest.fixture
+def build(work):
+    """Runs a build command. Crates that the checkout has compiled are not compiled again."""
+    target = work / "target"
+    if (release := cargo_target() / "release").exists():
+        ours = shutil.ignore_patterns("nvm*staging*")
+        shutil.copytree(release, target / "release", ignore=ours)
+
+    def run(*command):
+        env = {**os.environ, "CARGO_TARGET_DIR": str(target)}
+        result = subprocess.run(
+            command, cwd=work, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        assert result.returncode == 0, result.stdout[-8000:]
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def fresh(work):
+    venv.create(work / "venv", symlinks=True, with_pip=True)
+    return Installation(work / "venv")
+
+
+def assert_stages_a_file(installation, work):
+    for name in ("source", "target"):
+        shutil.rmtree(work / name)
+    (work / "area").mkdir()
+    with contextlib.closing(Staging(installation, work / "area")) as staging:
+        # By its path alone, as from a venv that is not activated.
+        result = staging.start(
+            *(installation.command, "run", "--memory", "48M", "--"),
+            *("sh", "-ec", 'cd "$NVM_STAGING_DIR"; echo saved >state; stat -f -c %T .'),
+            env={"PATH": os.defpath},
+        ).finish(check=True)
+        assert result.stdout.startswith("fuse")
+        assert (staging.pfs / "state").read_text() == "saved\n"
+        assert staging.leftovers() == []
+
+
+def test_a_wheel_from_the_source_archive_runs_alone_and_under_slurm(
+    work, source, build, fresh, make_cluster
+):
+    build(sys.executable, "-m", "build", "--outdir", work / "dist", source)
+    (wheel,) = (work / "dist").glob("*.whl")
+    build(fresh.bin / "pip", "install", wheel)
+
+    assert "-py3-none-linux_" in wheel.name
+    assert_stages_a_file(fresh, work)
+    cluster = make_cluster(fresh)
+    cluster.sbatch('srun touch "$NVM_STAGING_DIR/shared"', "--nodes=3", "--nvm-staging").succeed()
+    assert (cluster.pfs / "shared").exists()
+    cluster.assert_clean()
+
+
+def test_a_git_url_installs_without_slurms_headers_and_says_so(work, source, build, fresh):
+    hide = 'mount -t tmpfs none /usr/include/slurm; exec "$@"'
+    install = [fresh.bin / "pip", "install", "--verbose", f"git+file://{source}"]
+
+    output = build("unshare", "--mount", "sh", "-ec", hide, "sh", *install)
+
+    assert "slurm/spank.h was not found" in output
+    assert_stages_a_file(fresh, work)
+    plugstack = subprocess.run([fresh.command, "plugstack"], capture_output=True, text=True)
+    assert plugstack.returncode != 0
+    assert (plugstack.stdout, len(plugstack.stderr.splitlines())) == ("", 1)
