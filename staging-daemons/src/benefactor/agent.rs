@@ -1,0 +1,43 @@
+//! The draining agent moves sealed segments from the DRAM to an SSD, oldest first.
+
+use super::store::{Move, Store};
+use crate::fault::Outcome;
+use crate::ids::BenefactorId;
+use crate::protocol::Benefactors;
+use crate::protocol::benefactor::Request;
+use crate::size::CHUNK;
+use std::time::Duration;
+
+pub fn run(store: &Store, peers: &Benefactors, partner: Option<BenefactorId>) {
+    let mut failing = false;
+    loop {
+        let moving = store.next_move();
+        let moved = match partner {
+            _ if moving.used == 0 => Ok(true),
+            Some(partner) => send(store, peers, partner, &moving),
+            None => store.copy_to_ssd(&moving),
+        };
+        if let Some(fault) = moved.as_ref().err().filter(|_| !failing) {
+            tracing::warn!("{fault}; draining from DRAM to the PFS meanwhile");
+        }
+        failing = moved.is_err();
+        let retry_after = Duration::from_millis(if failing { 1000 } else { 50 });
+        store.end_move(moving, moved == Ok(true), retry_after);
+    }
+}
+
+fn send(store: &Store, peers: &Benefactors, partner: BenefactorId, moving: &Move) -> Outcome<bool> {
+    let Move { segment, used, .. } = *moving;
+    if !peers.call::<bool>(partner, &Request::Adopt { segment, len: used })? {
+        return Ok(false);
+    }
+    for at in (0..used).step_by(CHUNK as usize) {
+        let put = |bytes: &[u8]| {
+            peers.exchange::<()>(partner, &Request::Put { segment, at }, bytes, &mut [])
+        };
+        store
+            .lend(segment, at, CHUNK.min(used - at), put)
+            .expect("a moving segment keeps its slot")?;
+    }
+    peers.call::<()>(partner, &Request::Seal { segment, used }).map(|()| true)
+}

@@ -1,0 +1,89 @@
+//! A benefactor lends DRAM, SSD or both to the area, and writes its share of the drain.
+
+mod agent;
+mod pfs_writer;
+mod reclaim;
+mod store;
+
+pub use store::Store;
+
+use crate::config::{Config, partner_of};
+use crate::fault::{Outcome, refuse};
+use crate::ids::BenefactorId;
+use crate::protocol::benefactor::{Address, Request};
+use crate::protocol::{Benefactors, ManagerClient};
+use crate::wire::{self, Credentials, encode};
+use crate::{size, threads};
+use anyhow::{Context, Result};
+use pfs_writer::PfsWriter;
+use signal_hook::{consts::SIGTERM, iterator::Signals};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Two writes in flight keep a device busy while the next segment is checksummed.
+const AGENT_THREADS: usize = 2;
+
+pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()> {
+    let mut signals = Signals::new([SIGTERM])?;
+    let members = config.members();
+    let member = *members.get(usize::from(id.0)).context("no such benefactor")?;
+    let partner = partner_of(&members, id);
+    let store = Arc::new(Store::open(config, member)?);
+    let manager = Arc::new(ManagerClient::new(config));
+    let peers = Arc::new(Benefactors::through(config, manager.clone()));
+    let (listener, host) = wire::listen_for_data(config, id)?;
+    let address = Address { host, port: listener.local_addr()?.port() };
+
+    if !config.recovering {
+        let store = store.clone();
+        threads::spawn("prefault", move || store.fault_in());
+    }
+    if member.gives.memory > 0 && (member.gives.ssd > 0 || partner.is_some()) {
+        for _ in 0..AGENT_THREADS {
+            let (store, peers) = (store.clone(), peers.clone());
+            threads::spawn("agent", move || agent::run(&store, &peers, partner));
+        }
+    }
+    reclaim::start(id, address, store.clone(), manager);
+
+    let writer = PfsWriter::new(config.dir.clone(), store.clone(), peers);
+    let (served, credentials) = (store.clone(), Credentials::benefactor(config, id));
+    threads::spawn("listen", move || {
+        wire::serve(listener, credentials, move |request, buffer, len| {
+            answer(&served, &writer, request, buffer, len)
+        })
+    });
+    ready();
+    signals.forever().next();
+    store.discard_clean();
+    Ok(())
+}
+
+fn answer(
+    store: &Store,
+    writer: &PfsWriter,
+    request: Request,
+    buffer: &mut [u8],
+    len: usize,
+) -> (Vec<u8>, usize) {
+    let reply = match request {
+        Request::Lease { wait_ms } => {
+            encode(&Outcome::Ok(store.lease(Duration::from_millis(wait_ms))))
+        }
+        Request::Adopt { segment, len } => encode(&store.adopt(segment, len)),
+        Request::Put { segment, at } => encode(&store.put(segment, at, &buffer[..len])),
+        Request::Seal { segment, used } => encode(&store.seal(segment, used)),
+        Request::Get { len, .. } if len > size::CHUNK => encode(&refuse::<bool>(libc::EINVAL)),
+        Request::Get { segment, at, len } => {
+            let found = store.read(segment, at, &mut buffer[..len as usize]);
+            return (encode(&found), if found == Ok(true) { len as usize } else { 0 });
+        }
+        Request::Drain { target, extents } => encode(&writer.write(&target, &extents)),
+        Request::Quiesce => {
+            writer.quiesce();
+            encode(&Outcome::Ok(()))
+        }
+        Request::Usage => encode(&Outcome::Ok(store.usage())),
+    };
+    (reply, 0)
+}

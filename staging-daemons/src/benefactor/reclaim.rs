@@ -1,0 +1,55 @@
+//! Tells the manager of sealed segments, and hears from it which are no longer needed. The
+//! manager does not store what it was told, so after any hitch it is told everything again.
+
+use super::Store;
+use crate::ids::{BenefactorId, SegmentId};
+use crate::protocol::ManagerClient;
+use crate::protocol::benefactor::Address;
+use crate::protocol::manager::AreaRequest;
+use crate::threads;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub fn start(
+    benefactor: BenefactorId,
+    address: Address,
+    store: Arc<Store>,
+    manager: Arc<ManagerClient>,
+) {
+    let shared = (store.clone(), manager.clone());
+    threads::spawn("announce", move || announce(benefactor, &shared.0, &shared.1));
+    threads::spawn("reclaim", move || reclaim(benefactor, &address, &store, &manager));
+}
+
+fn announce(benefactor: BenefactorId, store: &Store, manager: &ManagerClient) {
+    let mut crowded = false;
+    loop {
+        let sealed;
+        (sealed, crowded) = store.next_announcement(crowded);
+        let request = AreaRequest::Watch { benefactor, sealed, crowded };
+        if manager.area::<()>(request, Duration::MAX).is_err() {
+            std::thread::sleep(Duration::from_secs(1));
+            store.announce_all_again();
+        }
+    }
+}
+
+fn reclaim(benefactor: BenefactorId, address: &Address, store: &Store, manager: &ManagerClient) {
+    let mut pause = Duration::ZERO;
+    loop {
+        let (usage, crowded) = (store.usage(), store.is_crowded());
+        let request =
+            AreaRequest::AwaitClean { benefactor, address: address.clone(), usage, crowded };
+        match manager.area::<Vec<SegmentId>>(request, Duration::ZERO) {
+            Ok(clean) => {
+                store.mark_clean(&clean);
+                pause = Duration::ZERO;
+            }
+            Err(_) => {
+                pause = (pause * 9 / 8).clamp(Duration::from_millis(5), Duration::from_millis(500));
+                std::thread::sleep(pause);
+                store.announce_all_again();
+            }
+        }
+    }
+}

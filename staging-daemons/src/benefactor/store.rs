@@ -1,0 +1,457 @@
+//! What one benefactor holds, and in which tier. A segment is *needed* until the manager says
+//! that no extent pins it. It is then *clean*: a cache, evicted when its room is wanted.
+
+use crate::config::{Config, Member};
+use crate::fault::{During, Fault, Outcome};
+use crate::ids::SegmentId;
+use crate::protocol::benefactor::{Grant, Usage};
+use crate::segment::arena::{Arena, Counter, Phase, Slot};
+use crate::segment::buffers::{Buffers, Use};
+use crate::segment::ssd::SegmentFiles;
+use crate::size::{LARGEST_SEGMENT, PAGE};
+use anyhow::{Context, Result};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+pub struct Store {
+    member: Member,
+    arena: Arena,
+    files: SegmentFiles,
+    held: Mutex<Held>,
+    /// Signals room in either tier, and segments to move or to announce.
+    changed: Condvar,
+}
+
+struct Held {
+    buffers: Buffers,
+    /// Slots below this have their memory.
+    usable: usize,
+    /// Slots are still being given theirs, so a lease is worth waiting for.
+    growing: bool,
+    in_memory: HashMap<SegmentId, usize>,
+    on_ssd: HashMap<SegmentId, OnSsd>,
+    ssd_needed: u64,
+    ssd_clean: u64,
+    evictable: VecDeque<SegmentId>,
+    /// Became clean while the agent was moving them.
+    overtaken: HashSet<SegmentId>,
+    unannounced: Vec<SegmentId>,
+    /// The tier below the DRAM takes nothing now, or there is none.
+    blocked: bool,
+}
+
+#[derive(Clone, Copy)]
+struct OnSsd {
+    room: u64,
+    phase: Phase,
+}
+
+/// A sealed segment on its way out of the DRAM.
+pub struct Move {
+    slot: usize,
+    pub segment: SegmentId,
+    pub used: u64,
+}
+
+fn room_for(len: u64) -> u64 {
+    len.next_multiple_of(PAGE)
+}
+
+/// Serial numbers follow the clock, so that buffers made anew after a reboot repeat none.
+fn first_serial() -> u64 {
+    const YEAR_2025_MS: u128 = 1_735_689_600_000;
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    (now.as_millis().saturating_sub(YEAR_2025_MS) as u64) << 8 | 1
+}
+
+impl Store {
+    /// Takes up whatever an earlier process left in either tier.
+    pub fn open(config: &Config, member: Member) -> Result<Self> {
+        let path = config.arena_path(member.id);
+        let arena = Arena::open(&path, member.gives)
+            .with_context(|| format!("cannot map {}", path.display()))?;
+        arena.counter(Counter::NextSerial).fetch_max(first_serial(), SeqCst);
+        let files = SegmentFiles::open(config.segment_dirs(member.id))
+            .context("cannot use the SSD directory")?;
+
+        let slots: Vec<Slot> = (0..arena.slots()).map(|slot| arena.slot(slot)).collect();
+        let use_of = |slot: &Slot| match slot.phase {
+            Phase::Spare => Use::Spare,
+            Phase::Leased => Use::Leased,
+            Phase::Sealed => Use::Waiting,
+        };
+        let occupied = slots.iter().zip(0..).filter(|(slot, _)| slot.segment != SegmentId::NONE);
+        let mut held = Held {
+            buffers: Buffers::new(slots.iter().map(use_of).collect()),
+            usable: slots
+                .iter()
+                .rposition(|slot| slot.segment != SegmentId::NONE)
+                .map_or(0, |last| last + 1),
+            growing: true,
+            in_memory: occupied.map(|(slot, index)| (slot.segment, index)).collect(),
+            on_ssd: HashMap::new(),
+            ssd_needed: 0,
+            ssd_clean: 0,
+            evictable: VecDeque::new(),
+            overtaken: HashSet::new(),
+            unannounced: Vec::new(),
+            blocked: member.gives.ssd == 0
+                && crate::config::partner_of(&config.members(), member.id).is_none(),
+        };
+        for stored in files.list().context("cannot read the SSD directory")? {
+            let slot = held.in_memory.get(&stored.segment);
+            if slot.is_some_and(|&slot| slots[slot].phase != Phase::Spare) {
+                // A move that was cut short. The DRAM still has the segment.
+                files.remove(stored.segment);
+                continue;
+            }
+            let phase = if stored.sealed { Phase::Sealed } else { Phase::Leased };
+            held.on_ssd.insert(stored.segment, OnSsd { room: room_for(stored.len), phase });
+            held.ssd_needed += room_for(stored.len);
+        }
+        let store = Self { member, arena, files, held: held.into(), changed: Condvar::new() };
+        store.announce_all_again();
+        Ok(store)
+    }
+
+    /// Gives the slots their memory ahead of use.
+    pub fn fault_in(&self) {
+        crate::threads::yield_to_application();
+        let first = self.held.lock().usable;
+        for slot in first..self.arena.slots() {
+            if let Err(error) = self.arena.reserve(slot) {
+                tracing::error!(
+                    "only {slot} of {} segments fit in memory: {error}",
+                    self.arena.slots()
+                );
+                break;
+            }
+            self.held.lock().usable = slot + 1;
+            self.changed.notify_all();
+        }
+        self.held.lock().growing = false;
+        self.changed.notify_all();
+    }
+
+    fn new_segment(&self) -> SegmentId {
+        SegmentId::new(self.member.id, self.arena.counter(Counter::NextSerial).fetch_add(1, SeqCst))
+    }
+
+    pub fn lease(&self, wait: Duration) -> Option<Grant> {
+        let (deadline, size) = (Instant::now() + wait, self.arena.segment_size());
+        let mut held = self.held.lock();
+        loop {
+            if self.member.gives.memory == 0 && self.fits(&held, size) {
+                let segment = self.new_segment();
+                let free = self.member.gives.ssd - held.ssd_needed - size;
+                let made = self.create_on_ssd(held, segment, size);
+                return made.inspect_err(|fault| tracing::warn!("{fault}")).ok().map(|()| Grant {
+                    segment,
+                    size,
+                    slot: None,
+                    free,
+                });
+            }
+            let usable = held.usable;
+            if let Some(slot) = held.buffers.lease(usable) {
+                let segment = self.new_segment();
+                held.in_memory.remove(&self.arena.slot(slot).segment);
+                held.in_memory.insert(segment, slot);
+                self.arena.set_slot(slot, Slot { segment, phase: Phase::Leased, used: 0 });
+                return Some(Grant {
+                    segment,
+                    size,
+                    slot: Some(slot),
+                    free: held.buffers.spare() as u64 * size,
+                });
+            }
+            if held.growing
+                && held.buffers.spare() > 0
+                && deadline.elapsed() < Duration::from_secs(1)
+            {
+                self.changed.wait_for(&mut held, Duration::from_millis(100));
+            } else if self.changed.wait_until(&mut held, deadline).timed_out() {
+                return None;
+            }
+        }
+    }
+
+    fn fits(&self, held: &Held, len: u64) -> bool {
+        held.ssd_needed + room_for(len) <= self.member.gives.ssd
+    }
+
+    /// Books room on the SSD, and evicts clean segments to make it.
+    fn book(&self, mut held: MutexGuard<Held>, segment: SegmentId, len: u64) {
+        held.on_ssd.insert(segment, OnSsd { room: room_for(len), phase: Phase::Leased });
+        held.ssd_needed += room_for(len);
+        let limit = self.member.gives.ssd.saturating_sub(held.ssd_needed);
+        self.evict(held, limit);
+    }
+
+    fn evict(&self, mut held: MutexGuard<Held>, clean_bytes_left: u64) {
+        let mut evicted = Vec::new();
+        while held.ssd_clean > clean_bytes_left
+            && let Some(oldest) = held.evictable.pop_front()
+        {
+            held.ssd_clean -= held.on_ssd.remove(&oldest).map_or(0, |entry| entry.room);
+            evicted.push(oldest);
+        }
+        drop(held);
+        evicted.into_iter().for_each(|segment| self.files.remove(segment));
+    }
+
+    /// After a failed write. The device may be full of other people's files, so the cache goes too.
+    fn unbook(&self, segment: SegmentId) {
+        self.files.remove(segment);
+        let mut held = self.held.lock();
+        held.ssd_needed -= held.on_ssd.remove(&segment).map_or(0, |entry| entry.room);
+        held.blocked = true;
+        self.changed.notify_all();
+        self.evict(held, 0);
+    }
+
+    fn create_on_ssd(&self, held: MutexGuard<Held>, segment: SegmentId, len: u64) -> Outcome<()> {
+        self.book(held, segment, len);
+        let made = self.files.create(segment, len).during(|| "cannot write to the SSD".into());
+        if made.is_ok() && self.member.gives.memory == 0 {
+            self.held.lock().blocked = false;
+        }
+        made.inspect_err(|_| self.unbook(segment))
+    }
+
+    pub fn adopt(&self, segment: SegmentId, len: u64) -> Outcome<bool> {
+        let held = self.held.lock();
+        if held.on_ssd.contains_key(&segment) {
+            return Ok(true);
+        }
+        if len > LARGEST_SEGMENT || !self.fits(&held, len) {
+            return Ok(false);
+        }
+        self.create_on_ssd(held, segment, len).map(|()| true)
+    }
+
+    pub fn put(&self, segment: SegmentId, at: u64, bytes: &[u8]) -> Outcome<()> {
+        let end = at.saturating_add(bytes.len() as u64);
+        let held = self.held.lock();
+        let slot = held.in_memory.get(&segment).copied();
+        if let Some(slot) = slot.filter(|&slot| {
+            held.buffers.state(slot) == Use::Leased && end <= self.arena.segment_size()
+        }) {
+            drop(held);
+            self.arena.write(slot, at, bytes);
+            return Ok(());
+        }
+        match held.on_ssd.get(&segment).copied().filter(|entry| end <= entry.room) {
+            Some(OnSsd { phase: Phase::Leased, .. }) => drop(held),
+            // A partner that missed our answer is repeating its move.
+            Some(_) if segment.home() != self.member.id => return Ok(()),
+            _ => return Err(Fault::io("the segment is not leased")),
+        }
+        self.files.put(segment, at, bytes).during(|| "cannot write to the SSD".into())?;
+        self.arena.counter(Counter::SsdWritten).fetch_add(bytes.len() as u64, SeqCst);
+        Ok(())
+    }
+
+    pub fn seal(&self, segment: SegmentId, used: u64) -> Outcome<()> {
+        let mut held = self.held.lock();
+        if let Some(&slot) = held.in_memory.get(&segment) {
+            if held.buffers.state(slot) != Use::Leased {
+                return Ok(());
+            }
+            let used = used.min(self.arena.segment_size());
+            self.arena.set_slot(slot, Slot { segment, phase: Phase::Sealed, used });
+            held.buffers.seal(slot);
+        } else {
+            let leased = |held: &Held| {
+                held.on_ssd.get(&segment).copied().filter(|entry| entry.phase == Phase::Leased)
+            };
+            let Some(used) = leased(&held).map(|entry| used.min(entry.room)) else { return Ok(()) };
+            MutexGuard::unlocked(&mut held, || self.files.seal(segment, used))
+                .during(|| "cannot write to the SSD".into())?;
+            let Some(before) = leased(&held) else { return Ok(()) };
+            held.ssd_needed -= before.room - room_for(used);
+            held.on_ssd.insert(segment, OnSsd { room: room_for(used), phase: Phase::Sealed });
+        }
+        held.unannounced.push(segment);
+        self.changed.notify_all();
+        Ok(())
+    }
+
+    /// Lets `reader` see bytes that are in the DRAM, without a copy. See `Arena::lend`.
+    pub fn lend<T>(
+        &self,
+        segment: SegmentId,
+        at: u64,
+        len: u64,
+        reader: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        let slot = self.held.lock().in_memory.get(&segment).copied();
+        let slot = slot.filter(|_| at.saturating_add(len) <= self.arena.segment_size())?;
+        self.arena.lend(slot, segment, at, len as usize, reader)
+    }
+
+    /// False if the segment is in neither tier.
+    pub fn read(&self, segment: SegmentId, at: u64, into: &mut [u8]) -> Outcome<bool> {
+        if self.lend(segment, at, into.len() as u64, |bytes| into.copy_from_slice(bytes)).is_some()
+        {
+            return Ok(true);
+        }
+        // An unfinished copy of a partner's segment has gaps.
+        let whole =
+            |entry: &OnSsd| entry.phase != Phase::Leased || segment.home() == self.member.id;
+        if !self.held.lock().on_ssd.get(&segment).is_some_and(whole) {
+            return Ok(false);
+        }
+        self.files.read(segment, at, into).during(|| "cannot read from the SSD".into())
+    }
+
+    pub fn next_move(&self) -> Move {
+        let mut held = self.held.lock();
+        loop {
+            if let Some(slot) = held.buffers.start_move() {
+                let Slot { segment, used, .. } = self.arena.slot(slot);
+                return Move { slot, segment, used };
+            }
+            self.changed.wait(&mut held);
+        }
+    }
+
+    /// False if the SSD has no room now.
+    pub fn copy_to_ssd(&self, moving: &Move) -> Outcome<bool> {
+        let held = self.held.lock();
+        if !self.fits(&held, moving.used) {
+            return Ok(false);
+        }
+        self.book(held, moving.segment, moving.used);
+        self.write_out(moving.segment, moving.used).inspect_err(|_| self.unbook(moving.segment))?;
+        self.held
+            .lock()
+            .on_ssd
+            .entry(moving.segment)
+            .and_modify(|entry| entry.phase = Phase::Sealed);
+        Ok(true)
+    }
+
+    fn write_out(&self, segment: SegmentId, used: u64) -> Outcome<()> {
+        let written = self.lend(segment, 0, used, |bytes| self.files.store(segment, bytes));
+        written
+            .expect("a needed segment keeps its slot")
+            .during(|| "cannot write to the SSD".into())?;
+        self.arena.counter(Counter::SsdWritten).fetch_add(used, SeqCst);
+        Ok(())
+    }
+
+    /// If the move failed, also waits until another try makes sense.
+    pub fn end_move(&self, moving: Move, moved: bool, retry_after: Duration) {
+        let mut held = self.held.lock();
+        let was_blocked = std::mem::replace(&mut held.blocked, !moved);
+        let overtaken = held.overtaken.remove(&moving.segment);
+        if moved || overtaken {
+            self.free_slot(&mut held, moving.slot);
+            if overtaken {
+                Self::make_evictable(&mut held, moving.segment);
+            }
+            self.changed.notify_all();
+        } else {
+            held.buffers.cancel_move(moving.slot);
+            if !was_blocked {
+                self.changed.notify_all();
+            }
+            self.changed.wait_for(&mut held, retry_after);
+        }
+    }
+
+    fn free_slot(&self, held: &mut Held, slot: usize) {
+        self.arena.set_slot(slot, Slot { phase: Phase::Spare, ..self.arena.slot(slot) });
+        held.buffers.free(slot);
+    }
+
+    fn make_evictable(held: &mut Held, segment: SegmentId) {
+        if let Some(entry) =
+            held.on_ssd.get_mut(&segment).filter(|entry| entry.phase == Phase::Sealed)
+        {
+            entry.phase = Phase::Spare;
+            held.ssd_needed -= entry.room;
+            held.ssd_clean += entry.room;
+            held.evictable.push_back(segment);
+        }
+    }
+
+    pub fn mark_clean(&self, segments: &[SegmentId]) {
+        let mut held = self.held.lock();
+        for &segment in segments {
+            match held.in_memory.get(&segment).map(|&slot| (slot, held.buffers.state(slot))) {
+                Some((_, Use::Moving)) => drop(held.overtaken.insert(segment)),
+                Some((slot, Use::Waiting)) => self.free_slot(&mut held, slot),
+                _ => Self::make_evictable(&mut held, segment),
+            }
+        }
+        self.changed.notify_all();
+    }
+
+    /// Whether open files should drain too, as the tiers would otherwise fill up with them.
+    pub fn is_crowded(&self) -> bool {
+        self.crowded(&self.held.lock())
+    }
+
+    fn crowded(&self, held: &Held) -> bool {
+        let quarter_of_memory = held.buffers.in_use() * 4 >= held.usable;
+        held.ssd_needed * 4 > self.member.gives.ssd || (held.blocked && quarter_of_memory)
+    }
+
+    /// Waits for news for the manager: sealed segments, or a change from `crowded`.
+    pub fn next_announcement(&self, crowded: bool) -> (Vec<SegmentId>, bool) {
+        let mut held = self.held.lock();
+        while held.unannounced.is_empty() && self.crowded(&held) == crowded {
+            self.changed.wait(&mut held);
+        }
+        (std::mem::take(&mut held.unannounced), self.crowded(&held))
+    }
+
+    pub fn announce_all_again(&self) {
+        let mut held = self.held.lock();
+        let sealed = |slot: usize| matches!(held.buffers.state(slot), Use::Waiting | Use::Moving);
+        let in_memory = held.in_memory.iter().filter(|(_, slot)| sealed(**slot)).map(|(id, _)| *id);
+        let on_ssd =
+            held.on_ssd.iter().filter(|(_, entry)| entry.phase == Phase::Sealed).map(|(id, _)| *id);
+        held.unannounced = in_memory.chain(on_ssd).collect();
+        self.changed.notify_all();
+    }
+
+    pub fn usage(&self) -> Usage {
+        let held = self.held.lock();
+        Usage {
+            memory_used: held.buffers.in_use() as u64 * self.arena.segment_size(),
+            ssd_used: held.ssd_needed,
+            ssd_written: self.arena.counter(Counter::SsdWritten).load(SeqCst),
+            buffers: held.buffers.states(),
+        }
+    }
+
+    pub fn discard_clean(&self) {
+        self.evict(self.held.lock(), 0);
+    }
+
+    /// With the daemons stopped: makes every needed segment durable on the SSD, if there is one,
+    /// beyond the SSD's share if it must. Returns how many segments are needed.
+    pub fn park(&self) -> Outcome<usize> {
+        let mut segments: Vec<SegmentId> = self.held.lock().on_ssd.keys().copied().collect();
+        for slot in (0..self.arena.slots()).map(|slot| self.arena.slot(slot)) {
+            let len = match slot.phase {
+                Phase::Spare => continue,
+                Phase::Leased => self.arena.segment_size(),
+                Phase::Sealed => slot.used,
+            };
+            if self.files.exist() {
+                self.write_out(slot.segment, len)?;
+            }
+            segments.push(slot.segment);
+        }
+        if self.files.exist() {
+            segments.iter().try_for_each(|segment| self.files.sync(*segment))?;
+        }
+        Ok(segments.len())
+    }
+}

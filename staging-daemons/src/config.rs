@@ -1,0 +1,188 @@
+//! An area's configuration, as `docs/keeper.md` defines it, and what follows from it.
+
+use crate::ids::{BenefactorId, NodeId};
+use crate::size::{HUGE_PAGE, LARGEST_SEGMENT, MIB};
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+const VERSION: u32 = 1;
+/// Enough segments that a stalled writer waits for a small part of a buffer.
+const SEGMENTS_WANTED: u64 = 48;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Config {
+    pub version: u32,
+    pub area: String,
+    #[serde(default)]
+    pub secret: String,
+    pub dir: PathBuf,
+    pub nodes: Vec<Node>,
+    pub node: NodeId,
+    pub manager_node: NodeId,
+    pub listen: Option<IpAddr>,
+    pub ports: (u16, u16),
+    pub run_dir: PathBuf,
+    pub ssd_dirs: Vec<PathBuf>,
+    pub mount_point: PathBuf,
+    pub fuse_fd: Option<i32>,
+    pub redis_server: Option<PathBuf>,
+    pub drain_rate: Option<f64>,
+    pub summary: Option<PathBuf>,
+    pub start_timeout: f64,
+    pub stop_timeout: Option<f64>,
+    pub failure: Option<String>,
+    pub lifeline: Option<bool>,
+    /// Set by `recover`: nothing will be written, only drained.
+    #[serde(default)]
+    pub recovering: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    pub host: String,
+    pub benefactors: Vec<Contribution>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Contribution {
+    pub memory: u64,
+    pub ssd: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub id: BenefactorId,
+    pub node: NodeId,
+    pub gives: Contribution,
+}
+
+impl Contribution {
+    pub fn kind(self) -> &'static str {
+        match (self.memory > 0, self.ssd > 0) {
+            (true, true) => "ms",
+            (true, false) => "m",
+            (false, _) => "s",
+        }
+    }
+
+    pub fn segment_size(self) -> u64 {
+        let first_tier = if self.memory > 0 { self.memory } else { self.ssd };
+        let mut size = (first_tier / SEGMENTS_WANTED).min(LARGEST_SEGMENT);
+        if self.ssd > 0 {
+            size = size.min(self.ssd / 4);
+        }
+        if size >= HUGE_PAGE { size - size % HUGE_PAGE } else { MIB }
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text =
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let config: Self = serde_json::from_slice(&text)
+            .with_context(|| format!("{} does not describe a staging area", path.display()))?;
+        ensure!(
+            config.version == VERSION,
+            "{} has format version {}; use the release of nvm-staging that wrote it",
+            path.display(),
+            config.version
+        );
+        let last_index = config.node.max(config.manager_node);
+        ensure!(usize::from(last_index.0) < config.nodes.len(), "a node index is out of range");
+        ensure!(config.ports.0 <= config.ports.1, "the port range is empty");
+        let benefactors: usize = config.nodes.iter().map(|node| node.benefactors.len()).sum();
+        ensure!(
+            benefactors.max(config.nodes.len()) < usize::from(u16::MAX),
+            "an area can have at most 65534 nodes and as many benefactors"
+        );
+        Ok(config)
+    }
+
+    pub fn node_at(&self, node: NodeId) -> &Node {
+        &self.nodes[usize::from(node.0)]
+    }
+
+    pub fn hosts_manager(&self) -> bool {
+        self.node == self.manager_node
+    }
+
+    /// All benefactors, in the order of their ids.
+    pub fn members(&self) -> Vec<Member> {
+        let by_node = (0..).zip(&self.nodes);
+        let all = by_node.flat_map(|(at, node)| node.benefactors.iter().map(move |b| (at, *b)));
+        (0..)
+            .zip(all)
+            .map(|(id, (node, gives))| Member { id: BenefactorId(id), node: NodeId(node), gives })
+            .collect()
+    }
+
+    pub fn local_members(&self) -> Vec<Member> {
+        self.members().into_iter().filter(|member| member.node == self.node).collect()
+    }
+
+    pub fn arena_path(&self, benefactor: BenefactorId) -> PathBuf {
+        self.run_dir.join(format!("buffers-{benefactor}"))
+    }
+
+    pub fn segment_dirs(&self, benefactor: BenefactorId) -> Vec<PathBuf> {
+        self.ssd_dirs.iter().map(|dir| dir.join(format!("segments-{benefactor}"))).collect()
+    }
+
+    pub fn redis_dir(&self) -> PathBuf {
+        self.ssd_dirs.first().unwrap_or(&self.run_dir).join("redis")
+    }
+
+    pub fn redis_socket(&self) -> PathBuf {
+        self.run_dir.join("redis.sock")
+    }
+
+    pub fn manager_port_file(&self) -> PathBuf {
+        self.run_dir.join("manager.port")
+    }
+}
+
+/// The benefactor whose SSD takes an m-benefactor's segments. Every daemon can work it out, so
+/// a segment that moves there changes no metadata.
+pub fn partner_of(members: &[Member], id: BenefactorId) -> Option<BenefactorId> {
+    let member = members.get(usize::from(id.0)).filter(|member| member.gives.ssd == 0)?;
+    let with_ssd: Vec<&Member> = members.iter().filter(|other| other.gives.ssd > 0).collect();
+    let rank = members.iter().filter(|other| other.gives.ssd == 0 && other.id < id).count();
+    let neighbour = with_ssd.iter().find(|other| other.node == member.node);
+    neighbour.or_else(|| with_ssd.get(rank.checked_rem(with_ssd.len())?)).map(|other| other.id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn members(ssds: &[u64]) -> Vec<Member> {
+        let member = |(at, &ssd)| Member {
+            id: BenefactorId(at),
+            node: NodeId(at),
+            gives: Contribution { memory: 64 * MIB, ssd },
+        };
+        (0..).zip(ssds).map(member).collect()
+    }
+
+    #[test]
+    fn memory_benefactors_share_the_ssds_evenly() {
+        let all = members(&[0, MIB, 0, MIB, 0]);
+        let partners: Vec<_> = all.iter().map(|m| partner_of(&all, m.id).map(|p| p.0)).collect();
+        assert_eq!(partners, [Some(1), None, Some(3), None, Some(1)]);
+        assert_eq!(partner_of(&members(&[0, 0]), BenefactorId(1)), None);
+    }
+
+    #[test]
+    fn segments_fit_both_tiers() {
+        let size =
+            |memory, ssd| Contribution { memory: memory * MIB, ssd: ssd * MIB }.segment_size();
+        assert_eq!(
+            [size(3, 0), size(256, 0), size(0, 4), size(9000, 16)],
+            [MIB, 4 * MIB, MIB, 4 * MIB]
+        );
+        assert_eq!(size(1 << 20, 1 << 22), LARGEST_SEGMENT);
+    }
+}

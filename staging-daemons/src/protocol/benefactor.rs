@@ -1,0 +1,59 @@
+//! Requests to a benefactor. Each says what it is answered with.
+
+use super::attributes::Name;
+use crate::extent::Extent;
+use crate::ids::SegmentId;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// `Option<Grant>`: an empty segment, if one comes free in time.
+    Lease { wait_ms: u64 },
+    /// `bool`: whether the SSD has room for a partner's segment, which `Put` and `Seal` bring.
+    Adopt { segment: SegmentId, len: u64 },
+    /// `()`: stores the payload in a leased segment.
+    Put { segment: SegmentId, at: u64 },
+    /// `()`: the segment is complete, and all extents that will ever name it are committed.
+    Seal { segment: SegmentId, used: u64 },
+    /// `bool`: whether the segment is here. If so, the payload has the bytes.
+    Get { segment: SegmentId, at: u64, len: u64 },
+    /// `()`: writes the extents into an existing file, relative to the PFS directory, and syncs.
+    Drain { target: Name, extents: Vec<Extent> },
+    /// `()`: returns when no earlier `Drain` is running.
+    Quiesce,
+    /// `Usage`
+    Usage,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub segment: SegmentId,
+    pub size: u64,
+    /// Its slot in the shared buffers, unless it is on the SSD.
+    pub slot: Option<usize>,
+    /// What the benefactor could still lease at once.
+    pub free: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BufferState {
+    Filling,
+    Full,
+    Draining,
+    Empty,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub memory_used: u64,
+    pub ssd_used: u64,
+    pub ssd_written: u64,
+    pub buffers: Vec<BufferState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}

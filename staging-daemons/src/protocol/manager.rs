@@ -1,0 +1,179 @@
+//! Requests to the manager. Each says what it is answered with.
+
+use super::attributes::{Attr, AttrChange, Kind, Name, Place, Time};
+use super::benefactor::{Address, Usage};
+use crate::extent::Extent;
+use crate::ids::{BenefactorId, HandleId, Ino, NodeId, SegmentId};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// Lets the manager answer a repeated request without carrying it out twice. A caller has one
+/// request in flight at a time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RequestId {
+    pub caller: u64,
+    pub serial: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    File(FileRequest),
+    Area(AreaRequest),
+}
+
+/// From mounts.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FileRequest {
+    /// `Found`
+    Lookup(Place),
+    /// `Found`
+    GetAttr(Ino),
+    /// `Found`. `touch` says that the times are "now", which any writer may ask for.
+    SetAttr { ino: Ino, change: AttrChange, size: Option<u64>, is_open: bool, touch: bool },
+    /// `()`
+    Access { ino: Ino, mask: u32 },
+    /// `Name`
+    ReadLink(Ino),
+    /// `Vec<Listed>`
+    List(Ino),
+    /// `Found`
+    Make { at: Place, kind: Kind, mode: u32, target: Option<Name> },
+    /// `Found`
+    Link { ino: Ino, at: Place },
+    /// `()`
+    Remove { at: Place, directory: bool },
+    /// `()`
+    Rename { from: Place, to: Place, replace: bool },
+    /// `Opened`
+    Create { at: Place, mode: u32, exclusive: bool, how: Opening },
+    /// `Opened`
+    Open { ino: Ino, how: Opening },
+    /// `()`: adds extents to a file, and then handles the event.
+    Commit { ino: Ino, writes: Writes, event: Option<Event> },
+    /// `u64`: the offset for an append of this length, which no other node will get.
+    Append { ino: Ino, len: u64 },
+    /// `View`
+    Map { ino: Ino, offset: u64 },
+    /// `Option<Base>`
+    Locate(Ino),
+}
+
+/// From keepers and benefactors. Those that wait give `None` or nothing after a few seconds, and
+/// are then sent again.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum AreaRequest {
+    /// `()`: a keeper's heartbeat.
+    Hello { node: NodeId, failure: Option<String> },
+    /// `Option<()>`: waits until all nodes are up, and fails if one cannot be.
+    AwaitReady,
+    /// `()`: asks to be told when these segments are no longer needed.
+    Watch { benefactor: BenefactorId, sealed: Vec<SegmentId>, crowded: bool },
+    /// `Vec<SegmentId>`: watched segments that are no longer needed. Also a heartbeat.
+    AwaitClean { benefactor: BenefactorId, address: Address, usage: Usage, crowded: bool },
+    /// `Option<Address>`
+    Find(BenefactorId),
+    /// `()`: fails if stalled writers should give up.
+    Health,
+    /// `Status`
+    Status,
+    /// `Summary`
+    Summary,
+    /// `Seq`: gives versions to the changed files at or below these paths, or to all.
+    Flush(Vec<Name>),
+    /// `Seq`: gives versions to all that the job has closed.
+    Conclude,
+    /// `Option<()>`: waits until the journal is on the PFS up to here.
+    AwaitDrained(crate::ids::Seq),
+    /// `()`: the node's mount has ended. Unless `stopping`, it died.
+    Unmounted { node: NodeId, stopping: bool },
+    /// `Option<()>`: waits until all nodes are stopping and everything is drained.
+    AwaitEnd,
+    /// `()`: the node needs the manager no more.
+    Goodbye(NodeId),
+    /// `Option<()>`
+    AwaitGoodbyes,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub node: NodeId,
+    pub read: bool,
+    pub write: bool,
+    pub append: bool,
+    pub truncate: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Found {
+    pub ino: Ino,
+    pub attr: Attr,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Opened {
+    pub found: Found,
+    pub handle: HandleId,
+    /// The mount reads and writes the PFS file itself.
+    pub direct: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listed {
+    pub name: Name,
+    pub kind: Kind,
+    pub ino: Option<Ino>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Writes {
+    pub extents: Vec<Extent>,
+    pub last_at: Time,
+    /// Bytes that the application wrote, overwritten ones too.
+    pub sent: Vec<(BenefactorId, u64)>,
+    pub stall_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// One descriptor was closed.
+    Closed,
+    /// One descriptor was closed by a fatal signal.
+    Killed,
+    Synced,
+    /// The last descriptor of this handle is gone.
+    Released(HandleId),
+}
+
+/// Where the bytes in one window of a file are. What no piece covers is zeros.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct View {
+    pub window: Range<u64>,
+    pub size: u64,
+    pub pieces: Vec<Piece>,
+    pub base: Option<Base>,
+    /// Relative to the PFS directory.
+    pub shadows: Vec<Name>,
+}
+
+/// Bytes that are in the extent's segment, if it has one and is not evicted, and in the backing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece {
+    pub extent: Extent,
+    pub backing: Backing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backing {
+    NotYet,
+    /// An index into the view's shadows.
+    Shadow(usize),
+    Base,
+}
+
+/// A file's copy on the PFS. The drain may move or replace it at any time, so a descriptor is
+/// known to be the right one only if the answer is the same after it was opened.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Base {
+    pub path: Name,
+    pub generation: u64,
+}

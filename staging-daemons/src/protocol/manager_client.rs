@@ -1,0 +1,121 @@
+//! Finds the manager, and repeats a request while the manager restarts.
+
+use super::manager::{AreaRequest, FileRequest, Request, RequestId};
+use crate::config::Config;
+use crate::fault::{Fault, Outcome};
+use crate::ids;
+use crate::wire::{self, Connection, Credentials, Pool};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// An application waits this long for a manager that has gone, and then gets EIO.
+const FILE_PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct ManagerClient {
+    node: String,
+    whereabouts: Whereabouts,
+    credentials: Credentials,
+    callers: Pool<Caller>,
+}
+
+enum Whereabouts {
+    Here { port_file: PathBuf },
+    Elsewhere { host: String, ports: Mutex<Vec<u16>> },
+}
+
+struct Caller {
+    id: RequestId,
+    connection: Option<Connection>,
+}
+
+impl ManagerClient {
+    pub fn new(config: &Config) -> Self {
+        let node = config.node_at(config.manager_node);
+        let whereabouts = if config.hosts_manager() {
+            Whereabouts::Here { port_file: config.manager_port_file() }
+        } else {
+            Whereabouts::Elsewhere {
+                host: node.host.clone(),
+                ports: wire::manager_ports(config).into(),
+            }
+        };
+        let credentials = Credentials::manager(config);
+        Self { node: node.name.clone(), whereabouts, credentials, callers: Pool::default() }
+    }
+
+    pub fn file<T: DeserializeOwned>(&self, request: FileRequest) -> Outcome<T> {
+        self.call(&Request::File(request), FILE_PATIENCE)
+    }
+
+    /// Fails with ENOTCONN if the manager stays out of reach for `patience`.
+    pub fn area<T: DeserializeOwned>(
+        &self,
+        request: AreaRequest,
+        patience: Duration,
+    ) -> Outcome<T> {
+        self.call(&Request::Area(request), patience)
+    }
+
+    fn call<T: DeserializeOwned>(&self, request: &Request, patience: Duration) -> Outcome<T> {
+        let new =
+            || Caller { id: RequestId { caller: ids::random(), serial: 0 }, connection: None };
+        let mut caller = self.callers.take().unwrap_or_else(new);
+        caller.id.serial += 1;
+        let mut lost_at = None;
+        let outcome = loop {
+            let error = match self.attempt(&mut caller, request) {
+                Ok(outcome) => break outcome,
+                Err(error) => error,
+            };
+            let waited = lost_at.get_or_insert_with(Instant::now).elapsed();
+            if waited >= patience {
+                let message = format!("cannot reach the manager on {}: {error}", self.node);
+                break Err(Fault::new(libc::ENOTCONN, message));
+            }
+            std::thread::sleep(
+                (waited / 8).clamp(Duration::from_millis(5), Duration::from_millis(500)),
+            );
+        };
+        self.callers.give(caller);
+        outcome
+    }
+
+    fn attempt<T: DeserializeOwned>(
+        &self,
+        caller: &mut Caller,
+        request: &Request,
+    ) -> io::Result<Outcome<T>> {
+        let mut connection = caller.connection.take().map_or_else(|| self.connect(), Ok)?;
+        let outcome = connection.call(&(caller.id, request), &[], &mut [])?;
+        caller.connection = Some(connection);
+        Ok(outcome)
+    }
+
+    fn connect(&self) -> io::Result<Connection> {
+        match &self.whereabouts {
+            Whereabouts::Here { port_file } => {
+                let port = std::fs::read_to_string(port_file)?.parse().map_err(io::Error::other)?;
+                Connection::open("127.0.0.1", port, &self.credentials)
+            }
+            Whereabouts::Elsewhere { host, ports } => {
+                let candidates = ports.lock().clone();
+                let mut first_failure = None;
+                for port in candidates {
+                    match Connection::open(host, port, &self.credentials) {
+                        Ok(connection) => {
+                            ports.lock().sort_by_key(|other| *other != port);
+                            return Ok(connection);
+                        }
+                        // A host that drops one port's packets would keep us waiting on each.
+                        Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(error),
+                        Err(error) => first_failure = first_failure.or(Some(error)),
+                    }
+                }
+                Err(first_failure.expect("a port range is never empty"))
+            }
+        }
+    }
+}

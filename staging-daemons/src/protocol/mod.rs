@@ -1,0 +1,12 @@
+//! What the daemons say to each other, and the clients that say it.
+
+pub mod attributes;
+pub mod benefactor;
+pub mod manager;
+pub mod report;
+
+mod benefactor_client;
+mod manager_client;
+
+pub use benefactor_client::Benefactors;
+pub use manager_client::ManagerClient;

@@ -1,0 +1,54 @@
+//! What users are told, in the shapes that `docs/keeper.md` defines.
+
+use super::benefactor::BufferState;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub area: String,
+    pub dir: String,
+    pub backlog_bytes: u64,
+    pub backlog_entries: u64,
+    pub drain_bytes_per_second: Option<f64>,
+    pub seconds_to_drain: Option<f64>,
+    pub drain_error: Option<String>,
+    pub written_bytes: u64,
+    pub ssd_bytes: u64,
+    pub pfs_bytes: u64,
+    pub stall_seconds: f64,
+    pub benefactors: Vec<BenefactorStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BenefactorStatus {
+    pub node: String,
+    pub kind: String,
+    pub reachable: bool,
+    pub received_bytes: u64,
+    pub memory_bytes: u64,
+    pub memory_used_bytes: u64,
+    pub ssd_bytes: u64,
+    pub ssd_used_bytes: u64,
+    pub buffers: Vec<BufferState>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub version: u32,
+    pub written_bytes: u64,
+    pub ssd_bytes: u64,
+    pub pfs_bytes: u64,
+    pub stall_seconds: f64,
+    pub drain_seconds: f64,
+    pub undrained_bytes: u64,
+    pub partial_files: Vec<String>,
+    pub warnings: Vec<String>,
+    pub benefactors: Vec<BenefactorSummary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BenefactorSummary {
+    pub node: String,
+    pub kind: String,
+    pub received_bytes: u64,
+}

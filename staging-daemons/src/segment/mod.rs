@@ -1,0 +1,6 @@
+//! Segments in the two tiers: shared DRAM buffers, and files on the SSD.
+
+pub mod arena;
+pub mod buffers;
+pub mod direct;
+pub mod ssd;

@@ -1,0 +1,237 @@
+//! A segment on the SSD is one file: a page of checksums, then the data. The page is written
+//! last, and is zeros while the segment fills. `docs/formats.md` has the layout.
+
+use super::direct::DirectWriter;
+use crate::ids::SegmentId;
+use crate::size::{KIB, LARGEST_SEGMENT, PAGE};
+use rustix::fs::{Advice, FallocateFlags};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+const FORMAT: &[u8; 8] = b"nvmseg01";
+const BLOCK: usize = 64 * KIB as usize;
+const CHECKSUMS_AT: usize = 32;
+const _: () = assert!(CHECKSUMS_AT + 4 * (LARGEST_SEGMENT as usize / BLOCK) <= PAGE as usize);
+
+struct Header([u8; PAGE as usize]);
+
+impl Header {
+    fn new(segment: SegmentId, used: u64, checksums: impl Iterator<Item = u32>) -> Self {
+        let mut page = [0; PAGE as usize];
+        page[..8].copy_from_slice(FORMAT);
+        page[16..24].copy_from_slice(&segment.0.to_le_bytes());
+        page[24..32].copy_from_slice(&used.to_le_bytes());
+        for (field, checksum) in page[CHECKSUMS_AT..].chunks_exact_mut(4).zip(checksums) {
+            field.copy_from_slice(&checksum.to_le_bytes());
+        }
+        let own = crc32c::crc32c(&page[16..]);
+        page[8..12].copy_from_slice(&own.to_le_bytes());
+        Self(page)
+    }
+
+    /// `None` for a segment that is still filling.
+    fn read(file: &File, segment: SegmentId) -> io::Result<Option<Self>> {
+        let mut header = Self([0; PAGE as usize]);
+        file.read_exact_at(&mut header.0, 0)?;
+        if header.0.iter().all(|byte| *byte == 0) {
+            return Ok(None);
+        }
+        let sound = header.field(0) == *FORMAT
+            && u32::from_le_bytes(header.field(8)) == crc32c::crc32c(&header.0[16..])
+            && u64::from_le_bytes(header.field(16)) == segment.0;
+        if sound { Ok(Some(header)) } else { Err(damaged(segment)) }
+    }
+
+    fn field<const N: usize>(&self, at: usize) -> [u8; N] {
+        std::array::from_fn(|n| self.0[at + n])
+    }
+
+    fn used(&self) -> u64 {
+        u64::from_le_bytes(self.field(24))
+    }
+
+    fn checksum(&self, block: usize) -> u32 {
+        u32::from_le_bytes(self.field(CHECKSUMS_AT + 4 * block))
+    }
+}
+
+fn damaged(segment: SegmentId) -> io::Error {
+    io::Error::other(format!("segment {:016x} on the SSD does not match its checksum", segment.0))
+}
+
+pub struct Stored {
+    pub segment: SegmentId,
+    pub len: u64,
+    pub sealed: bool,
+}
+
+/// One directory on each of the node's SSDs. Segments take them in turn.
+pub struct SegmentFiles {
+    dirs: Vec<PathBuf>,
+}
+
+impl SegmentFiles {
+    pub fn open(dirs: Vec<PathBuf>) -> io::Result<Self> {
+        dirs.iter().try_for_each(fs::create_dir_all)?;
+        Ok(Self { dirs })
+    }
+
+    pub fn exist(&self) -> bool {
+        !self.dirs.is_empty()
+    }
+
+    fn path(&self, segment: SegmentId) -> PathBuf {
+        self.dirs[(segment.0 % self.dirs.len() as u64) as usize]
+            .join(format!("{:016x}.seg", segment.0))
+    }
+
+    pub fn list(&self) -> io::Result<Vec<Stored>> {
+        let mut found = Vec::new();
+        for dir in &self.dirs {
+            for entry in fs::read_dir(dir)? {
+                let path = entry?.path();
+                let id =
+                    path.file_stem().and_then(|stem| u64::from_str_radix(stem.to_str()?, 16).ok());
+                let Some(segment) = id.map(SegmentId) else { continue };
+                let file = File::open(path)?;
+                let len = file.metadata()?.len().saturating_sub(PAGE);
+                // A damaged header counts as sealed: reading the segment then names the damage.
+                let sealed = len > 0 && !matches!(Header::read(&file, segment), Ok(None));
+                found.push(Stored { segment, len, sealed });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Makes an empty segment with its space allocated, so that filling it cannot run out.
+    pub fn create(&self, segment: SegmentId, len: u64) -> io::Result<()> {
+        let mut options = File::options();
+        let file =
+            options.write(true).create(true).truncate(true).mode(0o600).open(self.path(segment))?;
+        match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, PAGE + len) {
+            Err(rustix::io::Errno::OPNOTSUPP) => file.set_len(PAGE + len),
+            allocated => Ok(allocated?),
+        }
+    }
+
+    /// Writes a whole segment in one direct write.
+    pub fn store(&self, segment: SegmentId, data: &[u8]) -> io::Result<()> {
+        let header =
+            Header::new(segment, data.len() as u64, data.chunks(BLOCK).map(crc32c::crc32c));
+        self.create(segment, data.len() as u64)?;
+        let mut writer = DirectWriter::open(&self.path(segment))?;
+        writer.write_at(data, PAGE)?;
+        writer.write_at(&header.0, 0)
+    }
+
+    pub fn put(&self, segment: SegmentId, at: u64, bytes: &[u8]) -> io::Result<()> {
+        File::options().write(true).open(self.path(segment))?.write_all_at(bytes, PAGE + at)
+    }
+
+    /// Completes a segment that was filled by `put`, and starts it on its way to the device.
+    pub fn seal(&self, segment: SegmentId, used: u64) -> io::Result<()> {
+        let file = File::options().read(true).write(true).open(self.path(segment))?;
+        file.set_len(PAGE + used)?;
+        let mut block = vec![0; BLOCK];
+        let checksum = |at: u64| {
+            let block = &mut block[..BLOCK.min((used - at) as usize)];
+            file.read_exact_at(block, PAGE + at).map(|()| crc32c::crc32c(block))
+        };
+        let checksums: Vec<u32> =
+            (0..used).step_by(BLOCK).map(checksum).collect::<io::Result<_>>()?;
+        file.write_all_at(&Header::new(segment, used, checksums.into_iter()).0, 0)?;
+        Ok(rustix::fs::fadvise(&file, 0, None, Advice::DontNeed)?)
+    }
+
+    /// False if the segment is not here.
+    pub fn read(&self, segment: SegmentId, at: u64, into: &mut [u8]) -> io::Result<bool> {
+        let file = match File::open(self.path(segment)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            opened => opened?,
+        };
+        let Some(header) = Header::read(&file, segment)? else {
+            return file.read_exact_at(into, PAGE + at).map(|()| true);
+        };
+        let (start, end, used) = (at as usize, at as usize + into.len(), header.used() as usize);
+        if end > used {
+            return Err(damaged(segment));
+        }
+        file.read_exact_at(into, PAGE + at)?;
+        // A checksum covers a whole block, so the first and the last need their outer bytes too.
+        let checksum_more = |so_far, from: usize, to: usize| {
+            let mut outer = vec![0; to.saturating_sub(from)];
+            file.read_exact_at(&mut outer, PAGE + from as u64)
+                .map(|()| crc32c::crc32c_append(so_far, &outer))
+        };
+        for block in start / BLOCK..end.div_ceil(BLOCK) {
+            let (from, to) = (block * BLOCK, used.min((block + 1) * BLOCK));
+            let inner = &into[from.max(start) - start..to.min(end) - start];
+            let so_far = crc32c::crc32c_append(checksum_more(0, from, start)?, inner);
+            if checksum_more(so_far, end, to)? != header.checksum(block) {
+                return Err(damaged(segment));
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn remove(&self, segment: SegmentId) {
+        match fs::remove_file(self.path(segment)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                tracing::warn!("cannot remove a segment from the SSD: {error}");
+            }
+            _ => {}
+        }
+    }
+
+    pub fn sync(&self, segment: SegmentId) -> io::Result<()> {
+        let path = self.path(segment);
+        File::open(&path)?.sync_all()?;
+        File::open(path.parent().expect("a segment is in a directory"))?.sync_all()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: SegmentId = SegmentId(5);
+
+    fn files() -> (tempfile::TempDir, SegmentFiles, Vec<u8>) {
+        let dir = tempfile::tempdir().unwrap();
+        let files = SegmentFiles::open(vec![dir.path().join("a"), dir.path().join("b")]).unwrap();
+        (dir, files, (0..200_000u32).map(|n| (n % 251) as u8).collect())
+    }
+
+    #[test]
+    fn both_ways_of_writing_give_the_same_file() {
+        let (_dir, files, data) = files();
+        files.store(ID, &data).unwrap();
+        let whole = fs::read(files.path(ID)).unwrap();
+        files.create(ID, 1 << 20).unwrap();
+        files.put(ID, 0, &data).unwrap();
+        assert!(!files.list().unwrap()[0].sealed);
+        files.seal(ID, data.len() as u64).unwrap();
+        assert!(files.list().unwrap()[0].sealed);
+        assert!(whole == fs::read(files.path(ID)).unwrap());
+        for (at, len) in [(0, 200_000), (1, 10), (65_530, 70_000), (199_999, 1)] {
+            let mut found = vec![0; len];
+            assert!(files.read(ID, at as u64, &mut found).unwrap());
+            assert!(found == data[at..at + len]);
+        }
+    }
+
+    #[test]
+    fn a_flipped_bit_is_an_error() {
+        let (_dir, files, data) = files();
+        for at in [3, 9, 40, PAGE + 70_000] {
+            files.store(ID, &data).unwrap();
+            let mut bytes = fs::read(files.path(ID)).unwrap();
+            bytes[at as usize] ^= 1;
+            fs::write(files.path(ID), bytes).unwrap();
+            let error = files.read(ID, 69_990, &mut [0; 100]).unwrap_err();
+            assert!(error.to_string().contains("checksum"));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The calling side: one request at a time on a connection, and a pool of connections.
+
+use super::{Credentials, frame};
+use crate::fault::Outcome;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use std::io::{self, BufReader, Read};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    pub fn open(host: &str, port: u16, credentials: &Credentials) -> io::Result<Self> {
+        let mut failure = io::Error::other(format!("{host} has no address"));
+        for address in (host, port).to_socket_addrs()? {
+            match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
+                Ok(stream) => {
+                    frame::tune(&stream)?;
+                    credentials.enter(&stream, CONNECT_TIMEOUT)?;
+                    return Ok(Self(BufReader::with_capacity(1024, stream)));
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// The outer error is the connection's, the inner one the peer's answer. A reply's payload
+    /// must fill `into` exactly.
+    pub fn call<T: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        payload: &[u8],
+        into: &mut [u8],
+    ) -> io::Result<Outcome<T>> {
+        frame::send(self.0.get_ref(), &frame::encode(request), payload)?;
+        let (header, len) = frame::receive(&mut self.0)?;
+        if len > 0 {
+            if len != into.len() {
+                return Err(io::Error::other("the peer sent a payload of the wrong length"));
+            }
+            self.0.read_exact(into)?;
+        }
+        frame::decode(&header)
+    }
+}
+
+/// Things that are costly to make, kept for the next caller. The last one returned is the first
+/// one taken, as it is the likeliest to be in the CPU's caches.
+pub struct Pool<T>(Mutex<Vec<T>>);
+
+impl<T> Default for Pool<T> {
+    fn default() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+}
+
+impl<T> Pool<T> {
+    const KEPT: usize = 16;
+
+    pub fn take(&self) -> Option<T> {
+        self.0.lock().pop()
+    }
+
+    pub fn give(&self, item: T) {
+        let mut idle = self.0.lock();
+        if idle.len() < Self::KEPT {
+            idle.push(item);
+        }
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+}

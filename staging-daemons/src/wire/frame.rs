@@ -1,0 +1,71 @@
+//! A frame is two lengths, a MessagePack header and a raw payload.
+
+use crate::size::{CHUNK, MIB};
+use rustix::net::sockopt;
+use serde::{Serialize, de::DeserializeOwned};
+use std::io::{self, IoSlice, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+/// Room for the listing of a directory with millions of names.
+const LARGEST_HEADER: usize = 256 * MIB as usize;
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    rmp_serde::to_vec(value).expect("messages hold only plain data")
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    rmp_serde::from_slice(bytes).map_err(io::Error::other)
+}
+
+/// A slow peer is waited for, but a vanished one is noticed in about 20 seconds.
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, Duration::from_secs(10))?;
+    sockopt::set_tcp_keepintvl(stream, Duration::from_secs(3))?;
+    sockopt::set_tcp_user_timeout(stream, 20_000)?;
+    Ok(())
+}
+
+pub fn send(mut stream: impl Write, header: &[u8], payload: &[u8]) -> io::Result<()> {
+    let lengths = (header.len() as u64 | (payload.len() as u64) << 32).to_le_bytes();
+    let mut parts = [IoSlice::new(&lengths), IoSlice::new(header), IoSlice::new(payload)];
+    let mut rest = &mut parts[..];
+    while !rest.is_empty() {
+        match stream.write_vectored(rest) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(sent) => IoSlice::advance_slices(&mut rest, sent),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Returns the header, and the length of the payload that follows it.
+pub fn receive(mut stream: impl Read) -> io::Result<(Vec<u8>, usize)> {
+    let mut lengths = [0; 8];
+    stream.read_exact(&mut lengths)?;
+    let lengths = u64::from_le_bytes(lengths);
+    let (header_len, payload_len) = (lengths as u32 as usize, (lengths >> 32) as usize);
+    if header_len > LARGEST_HEADER || payload_len > CHUNK as usize {
+        return Err(io::Error::other("the peer sent a message that is too large"));
+    }
+    let mut header = vec![0; header_len];
+    stream.read_exact(&mut header)?;
+    Ok((header, payload_len))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_round_trip_and_are_bounded() {
+        let mut wire = Vec::new();
+        send(&mut wire, b"head", b"payload").unwrap();
+        assert_eq!(receive(&wire[..]).unwrap(), (b"head".to_vec(), 7));
+        assert!(receive(&[0xff; 8][..]).unwrap_err().to_string().contains("too large"));
+    }
+}

@@ -1,0 +1,13 @@
+//! Requests and replies over TCP, between peers that have proved the area's secret.
+
+mod auth;
+mod client;
+mod frame;
+mod ports;
+mod server;
+
+pub use auth::Credentials;
+pub use client::{Connection, Pool};
+pub use frame::{decode, encode};
+pub use ports::{listen_for_data, listen_for_manager, manager_ports};
+pub use server::serve;
