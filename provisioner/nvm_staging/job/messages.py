@@ -58,7 +58,7 @@ def say_summary(summary: keeper.Reply | None) -> None:
         f"{format_size(summary['ssd_bytes'])} through SSD, "
         f"{format_size(summary['pfs_bytes'])} to the PFS; "
         f"writers stalled {summary['stall_seconds']:.1f} s, "
-        f"the last drain took {summary['drain_seconds']:.1f} s"
+        f"the drain was busy {summary['drain_seconds']:.1f} s"
     )
 
 

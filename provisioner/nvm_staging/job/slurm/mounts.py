@@ -35,7 +35,7 @@ def mount_fuse(target: str, uid: int, gid: int) -> int:
     # refuses without allow_other. The private directory above the mount keeps other users out.
     options = f"fd={device},rootmode=40000,user_id={uid},group_id={gid}"
     try:
-        _mount("fuse.nvm-staging", target, f"{options},allow_other,default_permissions")
+        _mount("fuse.nvm-staging", target, f"{options},allow_other")
     except CannotStart:
         os.close(device)
         raise
