@@ -12,7 +12,15 @@ pub mod protocol;
 pub mod segment;
 pub mod wire;
 
+pub mod metadata;
+
+pub mod drain;
+
 pub mod benefactor;
+pub mod manager;
+pub mod mount;
+
+pub mod keeper;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use super::attributes::{Attr, AttrChange, Kind, Name, Place, Time};
 use super::benefactor::{Address, Usage};
 use crate::extent::Extent;
-use crate::ids::{BenefactorId, HandleId, Ino, NodeId, SegmentId};
+use crate::ids::{BenefactorId, HandleId, Ino, NodeId, SegmentId, Seq};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -52,6 +52,8 @@ pub enum FileRequest {
     Commit { ino: Ino, writes: Writes, event: Option<Event> },
     /// `u64`: the offset for an append of this length, which no other node will get.
     Append { ino: Ino, len: u64 },
+    /// `()`: makes a file at least this long.
+    Grow { ino: Ino, size: u64 },
     /// `View`
     Map { ino: Ino, offset: u64 },
     /// `Option<Base>`
@@ -83,11 +85,11 @@ pub enum AreaRequest {
     /// `Seq`: gives versions to all that the job has closed.
     Conclude,
     /// `Option<()>`: waits until the journal is on the PFS up to here.
-    AwaitDrained(crate::ids::Seq),
-    /// `()`: the node's mount has ended. Unless `stopping`, it died.
-    Unmounted { node: NodeId, stopping: bool },
-    /// `Option<()>`: waits until all nodes are stopping and everything is drained.
-    AwaitEnd,
+    AwaitDrained(Seq),
+    /// `()`: the node's mount has died.
+    Unmounted(NodeId),
+    /// `Option<()>`: this node is stopping. Waits until all are, and everything is drained.
+    AwaitEnd(NodeId),
     /// `()`: the node needs the manager no more.
     Goodbye(NodeId),
     /// `Option<()>`
@@ -138,7 +140,7 @@ pub enum Event {
     /// One descriptor was closed.
     Closed,
     /// One descriptor was closed by a fatal signal.
-    Killed,
+    Killed(HandleId),
     Synced,
     /// The last descriptor of this handle is gone.
     Released(HandleId),
@@ -176,4 +178,6 @@ pub enum Backing {
 pub struct Base {
     pub path: Name,
     pub generation: u64,
+    /// Its inode number on the PFS, which tells whether somebody else has replaced it.
+    pub inode: u64,
 }

@@ -1,0 +1,159 @@
+//! The steps of one epoch. Each is safe to repeat after a failure or a crash.
+
+use super::plan::{self, Task};
+use super::{Drain, pfs};
+use crate::extent::Extent;
+use crate::fault::{During, Outcome};
+use crate::ids::{LayerId, Seq};
+use crate::metadata::records::Shadow;
+use crate::protocol::attributes::Name;
+use crate::protocol::benefactor::Request;
+use parking_lot::Mutex;
+use std::fs;
+use std::path::PathBuf;
+
+impl Drain {
+    /// Returns the cursor, up to which everything is synced.
+    pub(super) fn epoch(&self) -> Outcome<Seq> {
+        let crowded = self.is_crowded();
+        let epoch = self.ledger.read(|state| plan::epoch(state, &self.limits, crowded));
+        let ids: Vec<LayerId> = epoch.layers.iter().map(|(id, _)| *id).collect();
+        let written = self
+            .make_shadows(&ids)
+            .and_then(|()| {
+                self.write(&epoch.layers, |id| self.ledger.read(|state| state.shadow_path(id)))
+            })
+            .and_then(|()| self.in_parallel(&ids, |id| self.complete_early(*id)));
+        // Even after a failure, the entries before the one it concerns can arrive.
+        let applied = self.apply_up_to(epoch.cut);
+        self.tidy();
+        let synced = self.sync_directories();
+        written.and(applied).and(synced)?;
+        Ok(self.ledger.read(|state| state.area().applied))
+    }
+
+    /// Stops at the first failure.
+    fn in_parallel<T: Sync>(
+        &self,
+        items: &[T],
+        work: impl Fn(&T) -> Outcome<()> + Sync,
+    ) -> Outcome<()> {
+        let shared = Mutex::new((items.iter(), Ok(())));
+        let next = || {
+            let (items, outcome) = &mut *shared.lock();
+            items.next().filter(|_| outcome.is_ok())
+        };
+        let worker = || {
+            while let Some(item) = next() {
+                if let Err(fault) = work(item) {
+                    shared.lock().1 = Err(fault);
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            (1..self.limits.workers.min(items.len())).for_each(|_| drop(scope.spawn(worker)));
+            worker();
+        });
+        shared.into_inner().1
+    }
+
+    pub(super) fn hidden_dir(&self) -> PathBuf {
+        self.dir.join(self.ledger.read(|state| state.area().hidden_dir.clone()).as_path())
+    }
+
+    fn make_shadows(&self, ids: &[LayerId]) -> Outcome<()> {
+        let wanted: Vec<(LayerId, PathBuf, PathBuf)> = self.ledger.read(|state| {
+            let lacking = ids
+                .iter()
+                .filter_map(|id| Some((*id, state.layer(*id)?)))
+                .filter(|(_, layer)| layer.shadow == Shadow::None);
+            lacking
+                .map(|(id, layer)| {
+                    (
+                        id,
+                        self.dir.join(state.shadow_path(id)),
+                        self.dir.join(state.nearest_directory(layer.ino)),
+                    )
+                })
+                .collect()
+        });
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let (hidden, action) =
+            (self.hidden_dir(), || format!("cannot write to {}", self.dir.display()));
+        pfs::make_hidden_dir(&hidden).during(action)?;
+        let made = Mutex::new(Vec::new());
+        let outcome = self.in_parallel(&wanted, |(id, shadow, near)| {
+            pfs::make_shadow(shadow, near).during(action).map(|()| made.lock().push(*id))
+        });
+        pfs::sync_directory(&hidden).during(action)?;
+        self.ledger.change(|state| {
+            made.into_inner().into_iter().for_each(|id| state.set_shadow(id, Shadow::Made))
+        });
+        outcome
+    }
+
+    /// Has the benefactors write the extents, each layer's into the file that `target` names.
+    pub(super) fn write(
+        &self,
+        layers: &[(LayerId, Vec<Extent>)],
+        target: impl Fn(LayerId) -> PathBuf + Sync,
+    ) -> Outcome<()> {
+        let tasks = plan::tasks(layers, &self.limits);
+        if !tasks.is_empty() {
+            // A write that is still running could land on top of a newer one.
+            for benefactor in std::mem::take(&mut *self.unaccounted.lock()) {
+                if self.benefactors.call::<()>(benefactor, &Request::Quiesce).is_err() {
+                    self.unaccounted.lock().insert(benefactor);
+                }
+            }
+        }
+        self.in_parallel(&tasks, |task| self.run_task(task, Name::of(target(task.layer))))
+    }
+
+    fn run_task(&self, task: &Task, target: Name) -> Outcome<()> {
+        self.progress.pace(task.bytes);
+        // An open file may have been overwritten, truncated or removed since the plan was made.
+        let extents = self.ledger.change(|state| {
+            let extents = state.still_dirty(task.layer, &task.extents);
+            extents.last().inspect(|last| state.extend_shadow(task.layer, last.end()));
+            extents
+        });
+        if extents.is_empty() {
+            return Ok(());
+        }
+        let Err(fault) = self
+            .benefactors
+            .call::<()>(task.writer, &Request::Drain { target, extents: extents.clone() })
+        else {
+            self.progress.wrote(extents.iter().map(|extent| extent.len).sum());
+            self.ledger.change(|state| state.drained(task.layer, &extents));
+            return Ok(());
+        };
+        if fault.errno == libc::ENOTCONN {
+            self.unaccounted.lock().insert(task.writer);
+        } else if self.ledger.read(|state| state.still_dirty(task.layer, &extents) != extents) {
+            // Its segments were rightly evicted. The next epoch has what replaced them.
+            return Ok(());
+        }
+        Err(fault)
+    }
+
+    fn tidy(&self) {
+        let (litter, idle) = self
+            .ledger
+            .read(|state| (state.litter().cloned().collect::<Vec<_>>(), state.head().is_none()));
+        for name in &litter {
+            if let Err(error) = pfs::unless_missing(fs::remove_file(self.dir.join(name.as_path())))
+            {
+                tracing::warn!("cannot remove {}: {error}", name.as_path().display());
+            }
+        }
+        self.ledger.change(|state| litter.iter().for_each(|name| state.forget_litter(name)));
+        if idle {
+            // Fails, as it should, while an open file has a shadow or is kept aside.
+            let _ = fs::remove_dir(self.hidden_dir());
+        }
+    }
+}

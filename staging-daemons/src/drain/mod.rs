@@ -1,0 +1,113 @@
+//! Brings the journal to the PFS in epochs: benefactors write versions into shadows in parallel,
+//! and then every entry is applied, in order.
+
+mod apply;
+mod epoch;
+mod pfs;
+mod plan;
+mod progress;
+mod publish;
+
+pub use progress::Progress;
+
+use crate::config::Config;
+use crate::ids::BenefactorId;
+use crate::metadata::Ledger;
+use crate::protocol::Benefactors;
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+pub struct Drain {
+    pub progress: Progress,
+    dir: PathBuf,
+    ledger: Arc<Ledger>,
+    benefactors: Arc<Benefactors>,
+    limits: plan::Limits,
+    crowded: Mutex<BTreeSet<BenefactorId>>,
+    /// May still be writing for a request whose answer was lost.
+    unaccounted: Mutex<BTreeSet<BenefactorId>>,
+    /// The next entry may have been applied by a manager that died before it could say so.
+    replaying: AtomicBool,
+    busy: AtomicBool,
+    /// Directories with changes that are not synced yet.
+    unsynced: Mutex<Vec<(PathBuf, std::fs::File)>>,
+}
+
+impl Drain {
+    pub fn new(config: &Config, ledger: Arc<Ledger>, benefactors: Arc<Benefactors>) -> Self {
+        let members = benefactors.members();
+        let unaccounted =
+            members.iter().map(|member| member.id).filter(|_| ledger.resumed && !config.recovering);
+        Self {
+            progress: Progress::new(config.drain_rate),
+            dir: config.dir.clone(),
+            limits: plan::Limits::new(members, config.drain_rate),
+            crowded: Mutex::default(),
+            unaccounted: Mutex::new(unaccounted.collect()),
+            replaying: ledger.resumed.into(),
+            busy: ledger.resumed.into(),
+            unsynced: Mutex::default(),
+            ledger,
+            benefactors,
+        }
+    }
+
+    pub fn set_crowded(&self, benefactor: BenefactorId, crowded: bool) {
+        if !crowded {
+            self.crowded.lock().remove(&benefactor);
+        } else if self.crowded.lock().insert(benefactor) {
+            self.ledger.nudge();
+        }
+    }
+
+    /// Whether the drain has ended its epoch and has nothing of its own left to remove.
+    pub fn await_tidy(&self, wait: Duration) -> bool {
+        let started = Instant::now();
+        while self.ledger.read(|state| state.litter().next().is_some()) || self.busy.load(SeqCst) {
+            if started.elapsed() > wait {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        true
+    }
+
+    fn is_crowded(&self) -> bool {
+        !self.crowded.lock().is_empty()
+    }
+
+    pub fn run(&self) -> ! {
+        let mut pause = Duration::ZERO;
+        // After a restart, the first epoch also syncs what the last manager applied.
+        let mut must_run = self.ledger.resumed;
+        loop {
+            let has_work = |state: &_| plan::has_work(state, self.is_crowded());
+            if !must_run && !self.ledger.read(has_work) {
+                self.ledger.await_work(has_work);
+                self.progress.resume();
+            }
+            let started = Instant::now();
+            self.busy.store(true, SeqCst);
+            let outcome = self.epoch();
+            self.ledger
+                .change(|state| state.edit_area().drain_seconds += started.elapsed().as_secs_f64());
+            self.busy.store(false, SeqCst);
+            must_run = outcome.is_err();
+            match outcome {
+                Ok(cursor) => {
+                    self.progress.reached(cursor);
+                    pause = Duration::ZERO;
+                }
+                Err(fault) => {
+                    self.progress.failed(fault);
+                    pause = (pause * 2).clamp(Duration::from_millis(20), Duration::from_secs(2));
+                    std::thread::sleep(pause);
+                }
+            }
+        }
+    }
+}

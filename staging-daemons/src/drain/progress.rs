@@ -1,0 +1,129 @@
+//! How far and how fast the drain is going, and the cap on its rate.
+
+use crate::fault::{Fault, Outcome};
+use crate::ids::Seq;
+use parking_lot::{Condvar, Mutex};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// The drain never stops trying. These are the times after which others stop waiting for it.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(15);
+const WRITER_PATIENCE_WHEN_FULL: Duration = Duration::from_secs(60);
+const WRITER_PATIENCE: Duration = Duration::from_secs(600);
+const RATE_WINDOW: Duration = Duration::from_secs(10);
+
+pub struct Progress {
+    cap: Option<f64>,
+    inner: Mutex<Inner>,
+    changed: Condvar,
+}
+
+struct Inner {
+    /// Entries up to here are applied and synced.
+    durable: Seq,
+    failure: Option<(Fault, Instant)>,
+    busy_since: Instant,
+    recent: VecDeque<(Instant, u64)>,
+    /// When the bytes allowed so far are paid for.
+    paid_until: Instant,
+}
+
+impl Progress {
+    pub(super) fn new(cap: Option<f64>) -> Self {
+        let now = Instant::now();
+        let inner = Inner {
+            durable: Seq(0),
+            failure: None,
+            busy_since: now,
+            recent: VecDeque::new(),
+            paid_until: now,
+        };
+        Self { cap: cap.filter(|rate| *rate > 0.0), inner: inner.into(), changed: Condvar::new() }
+    }
+
+    /// Idle time earns no credit under the cap.
+    pub(super) fn resume(&self) {
+        let mut inner = self.inner.lock();
+        inner.paid_until = Instant::now();
+        if inner.recent.back().is_none_or(|(at, _)| at.elapsed() > Duration::from_secs(1)) {
+            inner.busy_since = Instant::now();
+            inner.recent.clear();
+        }
+    }
+
+    /// Waits until the cap allows these bytes.
+    pub(super) fn pace(&self, bytes: u64) {
+        let Some(cap) = self.cap else { return };
+        let mut inner = self.inner.lock();
+        let oldest_credit =
+            Instant::now().checked_sub(Duration::from_millis(500)).unwrap_or(inner.paid_until);
+        inner.paid_until =
+            inner.paid_until.max(oldest_credit) + Duration::from_secs_f64(bytes as f64 / cap);
+        let until = inner.paid_until;
+        drop(inner);
+        std::thread::sleep(until.saturating_duration_since(Instant::now()));
+    }
+
+    pub(super) fn wrote(&self, bytes: u64) {
+        let mut inner = self.inner.lock();
+        inner.recent.push_back((Instant::now(), bytes));
+        while inner.recent.front().is_some_and(|(at, _)| at.elapsed() > RATE_WINDOW) {
+            inner.recent.pop_front();
+        }
+    }
+
+    pub(super) fn reached(&self, cursor: Seq) {
+        let mut inner = self.inner.lock();
+        inner.durable = cursor;
+        if inner.failure.take().is_some() {
+            tracing::info!("the drain works again");
+        }
+        self.changed.notify_all();
+    }
+
+    pub(super) fn failed(&self, fault: Fault) {
+        let mut inner = self.inner.lock();
+        if inner.failure.as_ref().is_none_or(|(before, _)| *before != fault) {
+            tracing::warn!("the drain will try again: {fault}");
+        }
+        let since = inner.failure.as_ref().map_or_else(Instant::now, |(_, since)| *since);
+        inner.failure = Some((fault, since));
+    }
+
+    pub fn bytes_per_second(&self) -> Option<f64> {
+        let inner = self.inner.lock();
+        let recent = inner.recent.iter().filter(|(at, _)| at.elapsed() <= RATE_WINDOW);
+        let bytes: u64 = recent.map(|(_, bytes)| bytes).sum();
+        (bytes > 0)
+            .then(|| bytes as f64 / inner.busy_since.elapsed().min(RATE_WINDOW).as_secs_f64())
+    }
+
+    pub fn failure(&self) -> Option<Fault> {
+        self.inner.lock().failure.as_ref().map(|(fault, _)| fault.clone())
+    }
+
+    /// Fails when writers that wait for room should give up.
+    pub fn health(&self) -> Outcome<()> {
+        let Some((fault, since)) = self.inner.lock().failure.clone() else { return Ok(()) };
+        match fault.errno {
+            libc::ENOSPC | libc::EDQUOT if since.elapsed() > WRITER_PATIENCE_WHEN_FULL => {
+                Err(fault)
+            }
+            _ if since.elapsed() > WRITER_PATIENCE => Err(Fault::io(fault.message)),
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if it is not there yet.
+    pub fn await_durable(&self, seq: Seq, wait: Duration) -> Outcome<Option<()>> {
+        let mut inner = self.inner.lock();
+        self.changed.wait_while_for(&mut inner, |inner| inner.durable < seq, wait);
+        match &inner.failure {
+            _ if inner.durable >= seq => Ok(Some(())),
+            Some((fault, since)) if since.elapsed() > FLUSH_PATIENCE => {
+                Err(Fault::io(fault.to_string()))
+            }
+            _ => Ok(None),
+        }
+    }
+}

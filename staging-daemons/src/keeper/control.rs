@@ -1,0 +1,104 @@
+//! Answers the lifecycle's requests on `keeper.sock`.
+
+use super::{Keeper, PATIENCE};
+use crate::fault::{Fault, Outcome};
+use crate::protocol::attributes::Name;
+use crate::protocol::manager::AreaRequest;
+use crate::protocol::report::{Status, Summary};
+use crate::threads;
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+const LONGEST_REQUEST: u64 = 64 << 20;
+
+#[derive(Deserialize)]
+#[serde(tag = "op", rename_all = "lowercase")]
+enum Request {
+    Mounted,
+    Wait,
+    Status,
+    Flush {
+        #[serde(default)]
+        paths: Vec<Vec<u8>>,
+    },
+    Drain,
+}
+
+pub(super) fn start(keeper: Arc<Keeper>) -> Result<()> {
+    let path = keeper.config.run_dir.join("keeper.sock");
+    let listener = UnixListener::bind(&path)
+        .with_context(|| format!("cannot listen on {}", path.display()))?;
+    threads::spawn("control", move || {
+        for stream in listener.incoming().flatten() {
+            let keeper = keeper.clone();
+            let _ = std::thread::Builder::new().spawn(move || keeper.converse(&stream));
+        }
+    });
+    Ok(())
+}
+
+impl Keeper {
+    fn converse(&self, mut stream: &UnixStream) -> std::io::Result<()> {
+        let mut line = Vec::new();
+        BufReader::new(stream.take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
+        let mut reply = json!({});
+        let request = serde_json::from_slice(&line)
+            .map_err(|error| Fault::io(format!("bad request: {error}")));
+        let outcome = request.and_then(|request| self.answer(request, &mut reply));
+        reply["ok"] = outcome.is_ok().into();
+        if let Err(fault) = outcome {
+            reply["error"] = fault.to_string().replace('\n', " ").into();
+        }
+        stream.write_all(format!("{reply}\n").as_bytes())
+    }
+
+    fn answer(&self, request: Request, reply: &mut Value) -> Outcome<()> {
+        match request {
+            Request::Mounted => self.launched.wait().map_err(Fault::io),
+            Request::Wait => self.verdict.wait().map_err(Fault::io),
+            Request::Status => {
+                reply["status"] = json!(
+                    self.manager.area::<Status>(AreaRequest::Status, Duration::from_secs(2))?
+                );
+                Ok(())
+            }
+            Request::Flush { paths } => {
+                // Has the mount commit its writes to open files. A dead one has none to commit.
+                let _ =
+                    std::fs::File::open(&self.config.mount_point).and_then(|top| top.sync_all());
+                self.drain_to(AreaRequest::Flush(paths.into_iter().map(Name).collect()))
+            }
+            Request::Drain => {
+                let drained = self.drain_to(AreaRequest::Conclude);
+                reply["summary"] = json!(self.summarize());
+                drained
+            }
+        }
+    }
+
+    fn drain_to(&self, request: AreaRequest) -> Outcome<()> {
+        let last = self.manager.area(request, PATIENCE)?;
+        self.await_manager(|| AreaRequest::AwaitDrained(last), PATIENCE)
+    }
+
+    /// The first node also writes it to the file that the user asked for.
+    pub(super) fn summarize(&self) -> Option<Summary> {
+        let mut summary: Summary =
+            self.manager.area(AreaRequest::Summary, Duration::from_secs(1)).ok()?;
+        if let Some(path) = self.config.summary.as_ref().filter(|_| self.config.node.0 == 0)
+            && let Err(error) = std::fs::write(path, format!("{:#}\n", json!(summary)))
+        {
+            summary.warnings.push(format!(
+                "cannot write the summary to {}: {}",
+                path.display(),
+                Fault::from(error)
+            ));
+        }
+        Some(summary)
+    }
+}

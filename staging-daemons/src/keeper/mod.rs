@@ -1,0 +1,163 @@
+//! The keeper starts, restarts and stops one node's daemons, and is all that the lifecycle talks
+//! to. `docs/keeper.md` defines its interface.
+
+mod control;
+mod daemon;
+mod latch;
+mod launch;
+mod manifest;
+mod recover;
+mod stop;
+
+pub use daemon::announce_start;
+pub use recover::recover;
+
+use crate::config::Config;
+use crate::fault::{Fault, Outcome};
+use crate::protocol::ManagerClient;
+use crate::protocol::manager::{AreaRequest, Request, RequestId};
+use crate::threads;
+use crate::wire::{self, Credentials, encode};
+use anyhow::Result;
+use latch::Latch;
+use launch::Daemons;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// How long a manager may be away before a request that needs it fails.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+struct Keeper {
+    config: Config,
+    config_path: PathBuf,
+    manager: ManagerClient,
+    daemons: Daemons,
+    /// This node's daemons are up, or cannot be.
+    launched: Latch<Result<(), String>>,
+    /// All nodes are up, or cannot be.
+    verdict: Latch<Result<(), String>>,
+}
+
+enum Event {
+    Terminate,
+    LifelineEnded,
+    Ended(stop::Ending),
+}
+
+/// Returns the exit code.
+pub fn run(config: Config, config_path: &Path) -> Result<u8> {
+    let (sender, events) = listen_for_events(&config)?;
+    let keeper = Keeper::new(config, config_path);
+    control::start(keeper.clone())?;
+    let starting = keeper.clone();
+    threads::spawn("start", move || starting.start());
+    events.recv()?;
+    let conclusion = keeper.stop(sender, &events);
+    std::fs::write(keeper.config.run_dir.join("result.json"), serde_json::to_vec(&conclusion)?)?;
+    Ok(conclusion.exit_code())
+}
+
+fn listen_for_events(config: &Config) -> Result<(mpsc::Sender<Event>, mpsc::Receiver<Event>)> {
+    let (sender, events) = mpsc::channel();
+    let (mut signals, signalled) = (Signals::new([SIGTERM, SIGINT, SIGHUP])?, sender.clone());
+    threads::spawn("signals", move || {
+        signals
+            .forever()
+            .filter(|signal| *signal == SIGTERM)
+            .for_each(|_| drop(signalled.send(Event::Terminate)));
+    });
+    if config.lifeline == Some(true) {
+        let sender = sender.clone();
+        threads::spawn("lifeline", move || {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            let _ = sender.send(Event::LifelineEnded);
+        });
+    }
+    Ok((sender, events))
+}
+
+impl Keeper {
+    fn new(config: Config, config_path: &Path) -> Arc<Self> {
+        let (daemons, launched, verdict) = Default::default();
+        Arc::new(Self {
+            manager: ManagerClient::new(&config),
+            config,
+            config_path: config_path.into(),
+            daemons,
+            launched,
+            verdict,
+        })
+    }
+
+    fn start(self: Arc<Self>) -> ! {
+        let config = &self.config;
+        let launched = config
+            .failure
+            .clone()
+            .map_or_else(|| self.launch().map_err(|error| format!("{error:#}")), Err);
+        let name = &config.node_at(config.node).name;
+        let launched = launched
+            .map_err(|why| if config.nodes.len() > 1 { format!("{name}: {why}") } else { why });
+        if let Err(failure) = &launched {
+            tracing::error!("{failure}");
+            self.verdict.set(launched.clone());
+            if config.hosts_manager() && config.nodes.len() > 1 && !self.daemons.has_manager() {
+                self.refuse_for_manager(failure.clone());
+            }
+        } else {
+            let waiting = self.clone();
+            threads::spawn("verdict", move || waiting.verdict.set(waiting.await_verdict()));
+        }
+        self.launched.set(launched);
+        loop {
+            // A node that gave up by itself must not let the others start without it.
+            let failure = self.verdict.get().and_then(Result::err);
+            let _ = self
+                .manager
+                .area::<()>(AreaRequest::Hello { node: config.node, failure }, HEARTBEAT * 10);
+            std::thread::sleep(HEARTBEAT);
+        }
+    }
+
+    fn await_verdict(&self) -> Result<(), String> {
+        let deadline = Instant::now() + Duration::from_secs_f64(self.config.start_timeout);
+        loop {
+            match self
+                .manager
+                .area(AreaRequest::AwaitReady, deadline.saturating_duration_since(Instant::now()))
+            {
+                Ok(Some(())) => return Ok(()),
+                Ok(None) => {}
+                Err(fault) if fault.errno == libc::ENOTCONN => {
+                    let (first, last) = self.config.ports;
+                    return Err(format!(
+                        "{fault}; check that it has the plugin and that ports {first}-{last} are open between the nodes"
+                    ));
+                }
+                Err(fault) => return Err(fault.message),
+            }
+        }
+    }
+
+    /// With no manager to tell the other nodes, the keeper stands in for it.
+    fn refuse_for_manager(&self, failure: String) {
+        let Ok(listener) = wire::listen_for_manager(&self.config) else { return };
+        let credentials = Credentials::manager(&self.config);
+        let refusal = encode(&Outcome::<()>::Err(Fault::io(failure)));
+        threads::spawn("refuse", move || {
+            wire::serve(listener, credentials, move |_: (RequestId, Request), _: &mut [u8], _| {
+                (refusal.clone(), 0)
+            })
+        });
+    }
+
+    /// Repeats a request that waits, until it has its answer.
+    fn await_manager(&self, request: impl Fn() -> AreaRequest, patience: Duration) -> Outcome<()> {
+        while self.manager.area::<Option<()>>(request(), patience)?.is_none() {}
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! The end of a node's part in an area: the last drain, and then either clean or keep.
+
+use super::latch::Latch;
+use super::{Event, Keeper, PATIENCE, manifest};
+use crate::benefactor::Store;
+use crate::protocol::manager::AreaRequest;
+use crate::protocol::report::Summary;
+use crate::threads;
+use anyhow::Result;
+use rustix::mount::{UnmountFlags, unmount};
+use rustix::process::Signal;
+use serde::Serialize;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+const DATA_KEPT: u8 = 74;
+
+pub(super) struct Ending {
+    drained: Result<(), String>,
+    summary: Option<Summary>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Conclusion {
+    pub drained: bool,
+    pub error: Option<String>,
+    pub summary: Option<Summary>,
+    pub kept: Vec<PathBuf>,
+}
+
+impl Conclusion {
+    pub fn exit_code(&self) -> u8 {
+        if self.kept.is_empty() { 0 } else { DATA_KEPT }
+    }
+}
+
+/// Waits for `work` no longer than `limit`, and leaves it running after that.
+fn bounded<T: Clone + Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let done = Arc::new(Latch::default());
+    let shared = done.clone();
+    threads::spawn("bounded", move || shared.set(work()));
+    done.wait_for(limit)
+}
+
+impl Keeper {
+    pub(super) fn stop(
+        self: &Arc<Self>,
+        sender: mpsc::Sender<Event>,
+        events: &mpsc::Receiver<Event>,
+    ) -> Conclusion {
+        let began = Instant::now();
+        self.launched.wait_for(Duration::from_secs(10));
+        self.end_mount();
+        let keeper = self.clone();
+        threads::spawn("last drain", move || drop(sender.send(Event::Ended(keeper.last_drain()))));
+
+        let limit = self.config.stop_timeout.map_or(Duration::MAX, Duration::from_secs_f64);
+        let Ending { drained, summary } = loop {
+            let why = match events.recv_timeout(limit.saturating_sub(began.elapsed())) {
+                Ok(Event::Ended(ending)) => break ending,
+                Ok(Event::LifelineEnded) => continue,
+                Ok(Event::Terminate) => "the drain was interrupted".into(),
+                Err(_) => format!("the drain did not end within {:.0} s", limit.as_secs_f64()),
+            };
+            let keeper = self.clone();
+            break Ending {
+                drained: Err(why),
+                summary: bounded(Duration::from_secs(2), move || keeper.summarize()).flatten(),
+            };
+        };
+        self.take_leave();
+        self.end_daemons(drained.is_ok());
+        let kept = if drained.is_ok() { Vec::new() } else { self.park() };
+        if kept.is_empty() {
+            self.clean();
+        }
+        Conclusion { drained: drained.is_ok(), error: drained.err(), summary, kept }
+    }
+
+    fn has_started(&self) -> bool {
+        self.verdict.get() == Some(Ok(()))
+    }
+
+    fn end_mount(&self) {
+        let Some(mount) = self.daemons.mount.get() else { return };
+        mount.stop(Duration::from_secs(10));
+        let point = &self.config.mount_point;
+        if self.config.fuse_fd.is_none()
+            && mount.has_started()
+            && unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_err()
+        {
+            let helper = |program| {
+                Command::new(program)
+                    .args(["-u", "-z", "-q", "--"])
+                    .arg(point)
+                    .stdin(Stdio::null())
+                    .status()
+            };
+            if let Err(error) = helper("fusermount3").or_else(|_| helper("fusermount")) {
+                tracing::warn!("cannot unmount {}: {error}", point.display());
+            }
+        }
+    }
+
+    fn last_drain(&self) -> Ending {
+        let patience = if self.has_started() || self.daemons.has_manager() {
+            PATIENCE
+        } else {
+            Duration::ZERO
+        };
+        let drained = self.await_manager(|| AreaRequest::AwaitEnd(self.config.node), patience);
+        let summary = (self.has_started() || drained.is_ok()).then(|| self.summarize()).flatten();
+        Ending { drained: drained.map_err(|fault| fault.to_string()), summary }
+    }
+
+    /// The manager stays until the other nodes have heard how the drain ended.
+    fn take_leave(self: &Arc<Self>) {
+        let keeper = self.clone();
+        bounded(Duration::from_secs(3), move || {
+            let _ =
+                keeper.manager.area::<()>(AreaRequest::Goodbye(keeper.config.node), Duration::ZERO);
+            if keeper.config.hosts_manager() && keeper.has_started() {
+                let _ = keeper.await_manager(|| AreaRequest::AwaitGoodbyes, Duration::ZERO);
+            }
+        });
+    }
+
+    /// If data is to be kept, benefactors get time to drop their caches, and Redis to sync.
+    fn end_daemons(&self, drained: bool) {
+        let grace = |seconds| Duration::from_secs(if drained { 0 } else { seconds });
+        let benefactors = self.daemons.benefactors.lock().clone();
+        self.daemons.manager.get().inspect(|manager| manager.stop(Duration::ZERO));
+        benefactors.iter().for_each(|benefactor| {
+            benefactor.signal(if drained { Signal::KILL } else { Signal::TERM })
+        });
+        benefactors.iter().for_each(|benefactor| benefactor.stop(grace(5)));
+        self.daemons.redis.get().inspect(|redis| redis.stop(grace(20)));
+    }
+
+    /// Returns the directories that hold what the PFS lacks.
+    fn park(&self) -> Vec<PathBuf> {
+        let config = &self.config;
+        match self.move_to_ssd() {
+            Ok(0) if !self.daemons.has_manager() && !config.recovering => Vec::new(),
+            Ok(_) if config.ssd_dirs.is_empty() => vec![config.run_dir.clone()],
+            Ok(_) => config.ssd_dirs.clone(),
+            Err(error) => {
+                tracing::error!("undrained data stays in memory: {error:#}");
+                config.ssd_dirs.iter().chain([&config.run_dir]).cloned().collect()
+            }
+        }
+    }
+
+    /// Returns how many segments are needed.
+    fn move_to_ssd(&self) -> Result<usize> {
+        let (config, mut needed) = (&self.config, 0);
+        let has_data = |id| {
+            config.arena_path(id).exists() || config.segment_dirs(id).iter().any(|dir| dir.exists())
+        };
+        for member in config.local_members().into_iter().filter(|member| has_data(member.id)) {
+            if !self.has_started()
+                && !config.recovering
+                && !self.daemons.mount.get().is_some_and(|mount| mount.has_started())
+            {
+                break;
+            }
+            needed += Store::open(config, member)?.park()?;
+            if !config.ssd_dirs.is_empty() {
+                fs::remove_file(config.arena_path(member.id))?;
+            }
+        }
+        if needed > 0 || self.daemons.has_manager() {
+            self.daemons.manifests.lock().iter().try_for_each(File::sync_all)?;
+            config.ssd_dirs.iter().try_for_each(|dir| File::open(dir)?.sync_all())?;
+        }
+        Ok(needed)
+    }
+
+    /// The manifests go last: while one is there, somebody will come back for the rest.
+    fn clean(&self) {
+        let config = &self.config;
+        for member in config.local_members() {
+            let _ = fs::remove_file(config.arena_path(member.id));
+            config.segment_dirs(member.id).iter().for_each(|dir| drop(fs::remove_dir_all(dir)));
+        }
+        let _ = fs::remove_dir_all(config.redis_dir());
+        manifest::paths(config).for_each(|path| drop(fs::remove_file(path)));
+    }
+}

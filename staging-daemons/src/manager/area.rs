@@ -1,0 +1,147 @@
+//! Answers keepers and benefactors: the area's start, flushes, and its end.
+
+use super::Manager;
+use super::roster::Stage;
+use crate::fault::{During, Fault, Outcome};
+use crate::ids::{Ino, NodeId, Seq};
+use crate::metadata::Maker;
+use crate::metadata::records::Note;
+use crate::protocol::attributes::{Name, Place, Time};
+use crate::protocol::manager::AreaRequest;
+use crate::wire::encode;
+use std::time::{Duration, Instant};
+
+/// How long a request that waits is held, before it is sent again.
+const POLL: Duration = Duration::from_secs(2);
+
+impl Manager {
+    pub(super) fn answer_daemon(&self, request: AreaRequest) -> Vec<u8> {
+        let done = || encode(&Outcome::Ok(()));
+        match request {
+            AreaRequest::Hello { node, failure } => {
+                failure.into_iter().for_each(|failure| self.roster.failed(failure));
+                self.roster.heard(node, Stage::Up);
+                done()
+            }
+            AreaRequest::AwaitReady => encode(&self.verdict(POLL).transpose().map_err(Fault::io)),
+            AreaRequest::Watch { benefactor, sealed, crowded } => {
+                self.ledger.watch(benefactor, &sealed);
+                self.drain.set_crowded(benefactor, crowded);
+                done()
+            }
+            AreaRequest::AwaitClean { benefactor, address, usage, crowded } => {
+                self.roster.benefactor_reported(benefactor, address, usage);
+                self.drain.set_crowded(benefactor, crowded);
+                encode(&Outcome::Ok(self.ledger.await_clean(benefactor, POLL)))
+            }
+            AreaRequest::Find(benefactor) => encode(&Outcome::Ok(self.roster.address(benefactor))),
+            AreaRequest::Health => encode(&self.drain.progress.health()),
+            AreaRequest::Status => encode(&Outcome::Ok(self.status())),
+            AreaRequest::Summary => encode(&Outcome::Ok(self.summary())),
+            AreaRequest::Flush(paths) => encode(&self.flush(&paths)),
+            AreaRequest::Conclude => encode(&self.conclude()),
+            AreaRequest::AwaitDrained(seq) => encode(&self.drain.progress.await_durable(seq, POLL)),
+            AreaRequest::Unmounted(node) => {
+                self.lose_node(node, "lost its mount");
+                done()
+            }
+            AreaRequest::AwaitEnd(node) => encode(&self.await_end(node)),
+            AreaRequest::Goodbye(node) => {
+                self.roster.heard(node, Stage::Gone);
+                done()
+            }
+            AreaRequest::AwaitGoodbyes => {
+                encode(&Outcome::Ok(self.roster.await_all(Stage::Gone, POLL).map(drop)))
+            }
+        }
+    }
+
+    /// The first verdict is stored, so that all nodes get the same.
+    fn verdict(&self, wait: Duration) -> Option<Result<(), String>> {
+        self.ledger.read(|state| state.area().verdict.clone()).or_else(|| {
+            let verdict = self.roster.await_verdict(wait)?;
+            Some(
+                self.ledger
+                    .change(|state| state.edit_area().verdict.get_or_insert(verdict).clone()),
+            )
+        })
+    }
+
+    fn resolve(&self, path: &Name) -> Outcome<Ino> {
+        let _names = self.ledger.pfs_names.read();
+        path.as_path().iter().filter(|name| *name != ".").try_fold(Ino::ROOT, |parent, name| {
+            let place = Place { parent, name: Name::of(name) };
+            if name == ".." || name == "/" {
+                return Err(Fault::new(libc::EINVAL, "it is outside the staged directory"));
+            }
+            self.check_name(&place)?;
+            self.ledger.read(|state| state.lookup(&place))
+        })
+    }
+
+    /// The PFS passes through the job's states in order, so everything earlier is flushed too.
+    fn flush(&self, paths: &[Name]) -> Outcome<Seq> {
+        let resolve = |path: &Name| {
+            self.resolve(path).during(|| format!("cannot flush {}", path.as_path().display()))
+        };
+        let tops = if paths.is_empty() {
+            vec![Ino::ROOT]
+        } else {
+            paths.iter().map(resolve).collect::<Outcome<_>>()?
+        };
+        Ok(self.ledger.change(|state| {
+            tops.into_iter().for_each(|top| state.freeze_below(top));
+            state.area().last_entry
+        }))
+    }
+
+    fn conclude(&self) -> Outcome<Seq> {
+        let started = Instant::now();
+        while self.ledger.read(|state| state.awaits_release())
+            && started.elapsed() < Duration::from_secs(1)
+        {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self.ledger.change(|state| state.settle_pending());
+        for (ino, beside) in self.ledger.read(|state| state.abandoned()) {
+            let _names = self.ledger.pfs_names.read();
+            let maker = Maker { gid: self.user.gid, now: Time::now() };
+            let published = self.check_name(&beside).and_then(|()| {
+                self.ledger.change(|state| state.publish_partial(ino, &beside, maker))
+            });
+            published.during(|| format!("cannot write {}", beside.name.as_path().display()))?;
+        }
+        Ok(self.ledger.read(|state| state.area().last_entry))
+    }
+
+    fn lose_node(&self, node: NodeId, what: &str) {
+        let warning = format!(
+            "{} {what}; what was written there but not closed may be missing",
+            self.config.node_at(node).name
+        );
+        self.ledger.change(|state| {
+            state.release_node(node);
+            state.note(Note::Warning(warning));
+        });
+    }
+
+    fn await_end(&self, node: NodeId) -> Outcome<Option<()>> {
+        if self.verdict(Duration::ZERO).is_none() {
+            self.roster.failed(format!(
+                "{} was stopped before all nodes were up",
+                self.config.node_at(node).name
+            ));
+        }
+        // Before the node counts as stopping, or another might conclude without its files.
+        self.ledger.change(|state| state.release_node(node));
+        self.roster.heard(node, Stage::Stopping);
+        if self.verdict(Duration::ZERO) == Some(Ok(())) {
+            let Some(silent) = self.roster.await_all(Stage::Stopping, POLL) else {
+                return Ok(None);
+            };
+            silent.into_iter().for_each(|node| self.lose_node(node, "stopped answering"));
+        }
+        let drained = self.drain.progress.await_durable(self.conclude()?, POLL)?;
+        Ok(drained.filter(|()| self.drain.await_tidy(POLL)))
+    }
+}

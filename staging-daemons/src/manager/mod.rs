@@ -1,0 +1,63 @@
+//! The manager keeps the area's names, extents and journal, and runs the drain. No data that an
+//! application writes passes through it.
+
+mod area;
+mod files;
+mod reports;
+mod rights;
+mod roster;
+
+use crate::config::Config;
+use crate::drain::Drain;
+use crate::metadata::Ledger;
+use crate::protocol::Benefactors;
+use crate::protocol::manager::{Request, RequestId};
+use crate::threads;
+use crate::wire::{self, Credentials};
+use anyhow::Result;
+use rights::User;
+use roster::Roster;
+use std::sync::Arc;
+
+struct Manager {
+    config: Config,
+    user: User,
+    ledger: Arc<Ledger>,
+    roster: Arc<Roster>,
+    benefactors: Arc<Benefactors>,
+    drain: Drain,
+}
+
+pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
+    // Modes arrive with the application's umask applied.
+    rustix::process::umask(rustix::fs::Mode::empty());
+    let ledger = Arc::new(Ledger::open(config)?);
+    let roster = Arc::new(Roster::new(config));
+    let addresses = roster.clone();
+    let benefactors = Arc::new(Benefactors::new(config, move |id| addresses.address(id)));
+    let drain = Drain::new(config, ledger.clone(), benefactors.clone());
+    let manager = Arc::new(Manager {
+        config: config.clone(),
+        user: User::current()?,
+        ledger,
+        roster,
+        benefactors,
+        drain,
+    });
+    let listener = wire::listen_for_manager(config)?;
+
+    let draining = manager.clone();
+    threads::spawn("drain", move || draining.drain.run());
+    ready();
+    wire::serve(
+        listener,
+        Credentials::manager(config),
+        move |(id, request): (RequestId, Request), _: &mut [u8], _| {
+            let reply = match request {
+                Request::File(request) => manager.answer_mount(id, request),
+                Request::Area(request) => manager.answer_daemon(request),
+            };
+            (reply, 0)
+        },
+    )
+}

@@ -1,0 +1,99 @@
+//! The status and the summary.
+
+use super::Manager;
+use crate::config::Member;
+use crate::metadata::records::Note;
+use crate::protocol::benefactor::{Request, Usage};
+use crate::protocol::report::{BenefactorStatus, BenefactorSummary, Status, Summary};
+
+const SUMMARY_VERSION: u32 = 1;
+const MOST_THREADS: usize = 64;
+
+impl Manager {
+    /// Each benefactor's usage, and whether it answered. If not, the last that it reported.
+    fn usages(&self) -> Vec<(Member, Usage, bool)> {
+        let ask = |member: &Member| match self.benefactors.call(member.id, &Request::Usage) {
+            Ok(usage) => (*member, usage, true),
+            Err(_) => (*member, self.roster.last_usage(member.id), false),
+        };
+        let members = self.benefactors.members();
+        std::thread::scope(|scope| {
+            let shares = members.chunks(members.len().div_ceil(MOST_THREADS).max(1));
+            let asking: Vec<_> = shares
+                .map(|share| scope.spawn(move || share.iter().map(ask).collect::<Vec<_>>()))
+                .collect();
+            asking.into_iter().flat_map(|thread| thread.join().expect("a panic aborts")).collect()
+        })
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let usages = self.usages();
+        let rate = self.drain.progress.bytes_per_second();
+        let drain_error = self.drain.progress.failure().map(|fault| fault.to_string());
+        self.ledger.read(|state| {
+            let benefactor =
+                |(member, usage, reachable): &(Member, Usage, bool)| BenefactorStatus {
+                    node: self.config.node_at(member.node).name.clone(),
+                    kind: member.gives.kind().into(),
+                    reachable: *reachable,
+                    received_bytes: state.received(member.id),
+                    memory_bytes: member.gives.memory,
+                    memory_used_bytes: usage.memory_used,
+                    ssd_bytes: member.gives.ssd,
+                    ssd_used_bytes: usage.ssd_used,
+                    buffers: usage.buffers.clone(),
+                };
+            let benefactors: Vec<_> = usages.iter().map(benefactor).collect();
+            let backlog = state.backlog_bytes();
+            Status {
+                area: self.config.area.clone(),
+                dir: self.config.dir.to_string_lossy().into_owned(),
+                backlog_bytes: backlog,
+                backlog_entries: state.journal().len() as u64,
+                drain_bytes_per_second: rate,
+                seconds_to_drain: if backlog == 0 {
+                    Some(0.0)
+                } else {
+                    rate.map(|rate| backlog as f64 / rate)
+                },
+                drain_error,
+                written_bytes: benefactors.iter().map(|benefactor| benefactor.received_bytes).sum(),
+                ssd_bytes: usages.iter().map(|(_, usage, _)| usage.ssd_written).sum(),
+                pfs_bytes: state.area().pfs_bytes,
+                stall_seconds: state.area().stall_seconds,
+                benefactors,
+            }
+        })
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        let status = self.status();
+        let (mut partial_files, mut warnings) = (Vec::new(), Vec::new());
+        let drain_seconds = self.ledger.read(|state| {
+            for note in state.notes() {
+                match note {
+                    Note::Partial(path) => partial_files.push(path.clone()),
+                    Note::Warning(text) => warnings.push(text.clone()),
+                }
+            }
+            state.area().drain_seconds
+        });
+        let brief = |BenefactorStatus { node, kind, received_bytes, .. }| BenefactorSummary {
+            node,
+            kind,
+            received_bytes,
+        };
+        Summary {
+            version: SUMMARY_VERSION,
+            written_bytes: status.written_bytes,
+            ssd_bytes: status.ssd_bytes,
+            pfs_bytes: status.pfs_bytes,
+            stall_seconds: status.stall_seconds,
+            drain_seconds,
+            undrained_bytes: status.backlog_bytes,
+            partial_files,
+            warnings,
+            benefactors: status.benefactors.into_iter().map(brief).collect(),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Which nodes and benefactors are there. Not stored: they all keep reporting.
+
+use crate::config::Config;
+use crate::ids::{BenefactorId, NodeId};
+use crate::protocol::benefactor::{Address, Usage};
+use parking_lot::{Condvar, Mutex};
+use std::time::{Duration, Instant};
+
+/// Keepers report every two seconds.
+const SILENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Unheard,
+    Up,
+    Stopping,
+    Gone,
+}
+
+struct Node {
+    name: String,
+    stage: Stage,
+    heard: Instant,
+}
+
+struct Present {
+    nodes: Vec<Node>,
+    benefactors: Vec<(NodeId, Option<(Address, Usage)>)>,
+    failure: Option<String>,
+}
+
+pub struct Roster {
+    present: Mutex<Present>,
+    changed: Condvar,
+    start_timeout: Duration,
+    started: Instant,
+}
+
+impl Roster {
+    pub fn new(config: &Config) -> Self {
+        let started = Instant::now();
+        let nodes = config
+            .nodes
+            .iter()
+            .map(|node| Node { name: node.name.clone(), stage: Stage::Unheard, heard: started })
+            .collect();
+        let benefactors = config.members().iter().map(|member| (member.node, None)).collect();
+        let present = Present { nodes, benefactors, failure: None };
+        Self {
+            present: present.into(),
+            changed: Condvar::new(),
+            start_timeout: Duration::from_secs_f64(config.start_timeout),
+            started,
+        }
+    }
+
+    /// Returns whether that is news.
+    pub fn heard(&self, node: NodeId, stage: Stage) -> bool {
+        let mut present = self.present.lock();
+        let node = &mut present.nodes[usize::from(node.0)];
+        node.heard = Instant::now();
+        let news = stage > node.stage;
+        if news {
+            node.stage = stage;
+            self.changed.notify_all();
+        }
+        news
+    }
+
+    pub fn failed(&self, failure: String) {
+        self.present.lock().failure.get_or_insert(failure);
+        self.changed.notify_all();
+    }
+
+    pub fn benefactor_reported(&self, id: BenefactorId, address: Address, usage: Usage) {
+        if self.present.lock().benefactors[usize::from(id.0)].1.replace((address, usage)).is_none()
+        {
+            self.changed.notify_all();
+        }
+    }
+
+    pub fn address(&self, id: BenefactorId) -> Option<Address> {
+        self.present
+            .lock()
+            .benefactors
+            .get(usize::from(id.0))?
+            .1
+            .as_ref()
+            .map(|(address, _)| address.clone())
+    }
+
+    pub fn last_usage(&self, id: BenefactorId) -> Usage {
+        self.present.lock().benefactors[usize::from(id.0)]
+            .1
+            .as_ref()
+            .map(|(_, usage)| usage.clone())
+            .unwrap_or_default()
+    }
+
+    /// Whether the area has started, or `None` if that is still open.
+    pub fn await_verdict(&self, wait: Duration) -> Option<Result<(), String>> {
+        let mut present = self.present.lock();
+        let wait = wait.min(self.start_timeout.saturating_sub(self.started.elapsed()));
+        self.changed.wait_while_for(
+            &mut present,
+            |present| present.failure.is_none() && missing(present).next().is_some(),
+            wait,
+        );
+        let mut late: Vec<&str> = missing(&present).collect();
+        if let Some(failure) = &present.failure {
+            return Some(Err(failure.clone()));
+        }
+        if late.is_empty() {
+            return Some(Ok(()));
+        }
+        late.sort_unstable();
+        late.dedup();
+        let more =
+            if late.len() > 8 { format!(" and {} more", late.len() - 8) } else { String::new() };
+        (self.started.elapsed() >= self.start_timeout).then(|| {
+            Err(format!(
+                "{}{more} did not come up within {:.0} s; check that the nodes have the plugin and can reach each other's ports",
+                late[..late.len().min(8)].join(", "),
+                self.start_timeout.as_secs_f64()
+            ))
+        })
+    }
+
+    /// Waits until every node has reached `stage` or fallen silent. Returns the silent ones.
+    pub fn await_all(&self, stage: Stage, wait: Duration) -> Option<Vec<NodeId>> {
+        let awaited = |present: &mut Present| {
+            present.nodes.iter().any(|node| node.stage < stage && node.heard.elapsed() < SILENCE)
+        };
+        let mut present = self.present.lock();
+        self.changed.wait_while_for(&mut present, awaited, wait);
+        let done = !awaited(&mut present);
+        done.then(|| {
+            (0..)
+                .zip(&present.nodes)
+                .filter(|(_, node)| node.stage < stage)
+                .map(|(id, _)| NodeId(id))
+                .collect()
+        })
+    }
+}
+
+fn missing(present: &Present) -> impl Iterator<Item = &str> {
+    let nodes = present.nodes.iter().filter(|node| node.stage == Stage::Unheard);
+    let benefactors = present.benefactors.iter().filter(|(_, report)| report.is_none());
+    nodes
+        .chain(benefactors.map(|(node, _)| &present.nodes[usize::from(node.0)]))
+        .map(|node| node.name.as_str())
+}

@@ -1,0 +1,171 @@
+//! The extents of layers, and the segments that they pin.
+
+use super::State;
+use super::records::{ExtentEdit, Layer, Shadow};
+use crate::extent::{END_OF_FILES, Extent};
+use crate::ids::{Ino, LayerId, SegmentId};
+use crate::protocol::attributes::Name;
+use std::collections::HashMap;
+use std::ops::Range;
+
+/// Beyond this many drained records in a layer, they stop naming segments and so merge.
+const MOST_CACHE_HINTS: usize = 16_384;
+
+#[derive(Default)]
+pub struct Pins {
+    bytes: HashMap<SegmentId, u64>,
+    total: u64,
+    /// Segments whose last pin has gone since somebody asked.
+    freed: Vec<SegmentId>,
+}
+
+impl Pins {
+    pub(super) fn edit(&mut self, layer: &mut Layer, edit: ExtentEdit) {
+        match edit {
+            ExtentEdit::Write(extent) => {
+                *self.bytes.entry(extent.segment).or_default() += extent.len;
+                self.total += extent.len;
+                self.unpin(layer, extent.range());
+                layer.dirty.insert(extent);
+            }
+            ExtentEdit::Drained(extent) => {
+                self.unpin(layer, extent.range());
+                layer.drained.insert(extent);
+                if layer.drained.len() > MOST_CACHE_HINTS && extent.segment != SegmentId::NONE {
+                    layer.drained.insert(extent.without_segment());
+                }
+            }
+            ExtentEdit::Truncate(size) => {
+                self.unpin(layer, size..END_OF_FILES);
+                layer.drained.remove(size..END_OF_FILES);
+            }
+        }
+    }
+
+    fn unpin(&mut self, layer: &mut Layer, range: Range<u64>) {
+        for extent in layer.dirty.within(range.clone()) {
+            let pinned = self.bytes.get_mut(&extent.segment).expect("a dirty extent has a pin");
+            *pinned -= extent.len;
+            self.total -= extent.len;
+            if *pinned == 0 {
+                self.bytes.remove(&extent.segment);
+                self.freed.push(extent.segment);
+            }
+        }
+        layer.dirty.remove(range);
+    }
+}
+
+impl State {
+    pub fn is_pinned(&self, segment: SegmentId) -> bool {
+        self.pins.bytes.contains_key(&segment)
+    }
+
+    /// Segments that have lost their last pin since the last call.
+    pub fn take_freed(&mut self) -> Vec<SegmentId> {
+        let mut freed = std::mem::take(&mut self.pins.freed);
+        freed.retain(|segment| !self.is_pinned(*segment));
+        freed
+    }
+
+    pub fn backlog_bytes(&self) -> u64 {
+        self.pins.total
+    }
+
+    /// The layers of files that are still changing.
+    pub fn live_layers(&self) -> impl Iterator<Item = (LayerId, &Layer)> {
+        self.changed.iter().filter_map(|ino| self.live(*ino)).map(|id| (id, &self.layers[&id]))
+    }
+
+    pub(super) fn live(&self, ino: Ino) -> Option<LayerId> {
+        self.inodes.get(&ino)?.layers.last().copied().filter(|id| self.layers[id].version.is_none())
+    }
+
+    pub(super) fn live_layer(&mut self, ino: Ino) -> LayerId {
+        if let Some(id) = self.live(ino) {
+            return id;
+        }
+        let id = LayerId(self.new_id());
+        let inode = self.inodes.edit(&ino);
+        inode.layers.push(id);
+        let size = inode.attr.size;
+        self.layers.insert(
+            id,
+            Layer {
+                ino,
+                size_before: size,
+                keeps: size,
+                fragile: !inode.announced,
+                ..Layer::default()
+            },
+        );
+        self.changed.insert(ino);
+        id
+    }
+
+    pub(super) fn edit_extents(&mut self, id: LayerId, edits: &[ExtentEdit]) {
+        let layer = self.layers.edit(&id);
+        edits.iter().for_each(|edit| self.pins.edit(layer, *edit));
+        let batches = layer.batches;
+        if batches as usize <= 64 + layer.dirty.len() + layer.drained.len() {
+            layer.batches += 1;
+            return self.store_batch(id, batches, Some(edits));
+        }
+        // The edits have come to outnumber their result, which is stored in their place.
+        let drained = layer.drained.iter().map(ExtentEdit::Drained);
+        let whole: Vec<_> = drained.chain(layer.dirty.iter().map(ExtentEdit::Write)).collect();
+        layer.batches = 1;
+        (1..batches).for_each(|index| self.store_batch(id, index, None));
+        self.store_batch(id, 0, Some(&whole));
+    }
+
+    /// Those parts of `extents` that the layer has not replaced or truncated away.
+    pub fn still_dirty(&self, id: LayerId, extents: &[Extent]) -> Vec<Extent> {
+        let Some(layer) = self.layers.get(&id) else { return Vec::new() };
+        extents.iter().flat_map(|extent| layer.dirty.surviving(*extent)).collect()
+    }
+
+    /// The extents are on the PFS, and synced.
+    pub fn drained(&mut self, id: LayerId, extents: &[Extent]) {
+        self.edit_area().pfs_bytes += extents.iter().map(|extent| extent.len).sum::<u64>();
+        let edits: Vec<_> =
+            self.still_dirty(id, extents).into_iter().map(ExtentEdit::Drained).collect();
+        if !edits.is_empty() {
+            self.edit_extents(id, &edits);
+        }
+    }
+
+    /// Must be stored before anything is written to the shadow up to `end`.
+    pub fn extend_shadow(&mut self, id: LayerId, end: u64) {
+        if self.layers[&id].shadow_end < end {
+            self.layers.edit(&id).shadow_end = end;
+        }
+    }
+
+    pub fn set_shadow(&mut self, id: LayerId, shadow: Shadow) {
+        let Some(before) = self.layers.get(&id).map(|layer| layer.shadow) else {
+            return self.litter.insert(Name::of(self.shadow_path(id)), ());
+        };
+        if before == Shadow::Made && shadow == Shadow::InPlace {
+            self.litter.insert(Name::of(self.shadow_path(id)), ());
+        }
+        self.layers.edit(&id).shadow = shadow;
+    }
+
+    pub(super) fn drop_layer(&mut self, id: LayerId) -> Layer {
+        let mut layer = self.layers.remove(&id).expect("only a known layer is dropped");
+        self.pins.unpin(&mut layer, 0..END_OF_FILES);
+        (0..layer.batches).for_each(|index| self.store_batch(id, index, None));
+        if layer.shadow == Shadow::Made {
+            self.litter.insert(Name::of(self.shadow_path(id)), ());
+        }
+        self.inodes.edit(&layer.ino).layers.retain(|other| *other != id);
+        if layer.version.is_none() {
+            self.changed.remove(&layer.ino);
+            if self.area().pending == Some(layer.ino) {
+                self.edit_area().pending = None;
+            }
+        }
+        layer
+    }
+}

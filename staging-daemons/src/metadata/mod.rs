@@ -1,0 +1,24 @@
+//! The job's view of the directory, and what the PFS still lacks of it. `State` is a state
+//! machine with no I/O: it is told what the PFS holds, and yields the changes to store in Redis.
+
+mod applied;
+mod files;
+mod layers;
+mod ledger;
+mod names;
+mod observe;
+pub mod records;
+mod redis;
+mod state;
+mod table;
+mod view;
+mod watchers;
+
+#[cfg(test)]
+mod tests;
+
+pub use ledger::Ledger;
+pub use names::Maker;
+pub use observe::Sighting;
+pub use state::State;
+pub use table::Change;

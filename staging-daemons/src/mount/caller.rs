@@ -1,0 +1,36 @@
+//! What has become of the thread that made a request.
+
+use std::fs::read_to_string;
+
+/// An exiting thread gives up its memory before it closes its files.
+fn is_exiting(thread: u32) -> bool {
+    read_to_string(format!("/proc/{thread}/statm")).is_ok_and(|sizes| sizes.starts_with("0 "))
+}
+
+/// Whether it is closing its files because a signal has killed it.
+pub fn was_killed(thread: u32) -> bool {
+    // Reading `stat` waits for an `exec` to end, and an `exec` may be waiting for this very close.
+    let status = || read_lossy(thread, "stat")?.split_whitespace().next_back()?.parse::<i32>().ok();
+    is_exiting(thread) && status().is_some_and(|status| status & 0x7f != 0)
+}
+
+/// Whether only our answer keeps it alive.
+pub fn is_dying(thread: u32) -> bool {
+    let pending = || {
+        let status = read_lossy(thread, "status")?;
+        u64::from_str_radix(
+            status.lines().find_map(|line| line.strip_prefix("SigPnd:"))?.trim(),
+            16,
+        )
+        .ok()
+    };
+    is_exiting(thread) || pending().is_some_and(|signals| signals & 1 << (libc::SIGKILL - 1) != 0)
+}
+
+/// A program's name is in these files, and need not be UTF-8.
+fn read_lossy(thread: u32, file: &str) -> Option<String> {
+    Some(
+        String::from_utf8_lossy(&std::fs::read(format!("/proc/{thread}/{file}")).ok()?)
+            .into_owned(),
+    )
+}

@@ -1,0 +1,327 @@
+//! The files that are open on this node, with no word of FUSE.
+
+use super::lanes::{LEASE_LIFE, Lanes};
+use super::lease::Lease;
+use super::open_file::OpenFile;
+use super::{caller, reader};
+use crate::config::Config;
+use crate::extent::END_OF_FILES;
+use crate::fault::{Fault, Outcome, refuse};
+use crate::ids::{HandleId, Ino, NodeId};
+use crate::protocol::manager::{
+    AreaRequest, Base, Event, FileRequest, Found, Opened, Opening, Writes,
+};
+use crate::protocol::{Benefactors, ManagerClient};
+use parking_lot::{Mutex, RwLock};
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak, mpsc};
+use std::time::{Duration, Instant};
+
+/// A writer gets EIO when no benefactor has answered for this long.
+const UNREACHABLE_PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Files {
+    pub node: NodeId,
+    pub dir: PathBuf,
+    pub manager: Arc<ManagerClient>,
+    pub(super) benefactors: Arc<Benefactors>,
+    pub(super) lanes: Lanes,
+    handles: RwLock<HashMap<HandleId, Arc<Handle>>>,
+    open: Mutex<HashMap<Ino, Weak<OpenFile>>>,
+    /// Wakes the thread that commits, as a lease has been retired.
+    wake: mpsc::SyncSender<()>,
+}
+
+struct Handle {
+    file: Arc<OpenFile>,
+    /// The PFS file itself, if this handle passes straight through.
+    direct: Option<File>,
+    writable: bool,
+    /// `direct` was opened with `O_APPEND`, and so ignores offsets.
+    appends: bool,
+    opener: u32,
+    /// The descriptor tables that have written through it.
+    writers: Mutex<HashSet<u64>>,
+}
+
+/// Who is making a request: a thread, and its table of descriptors.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub thread: u32,
+    pub table: Option<u64>,
+}
+
+impl Files {
+    pub fn start(config: &Config) -> std::io::Result<Arc<Self>> {
+        let manager = Arc::new(ManagerClient::new(config));
+        let benefactors = Arc::new(Benefactors::through(config, manager.clone()));
+        let (wake, woken) = mpsc::sync_channel(1);
+        let lanes = Lanes::new(config, benefactors.clone())?;
+        let (handles, open) = Default::default();
+        let files = Arc::new(Self {
+            node: config.node,
+            dir: config.dir.clone(),
+            manager,
+            benefactors,
+            lanes,
+            handles,
+            open,
+            wake,
+        });
+        let shared = files.clone();
+        crate::threads::spawn("commit", move || shared.keep_committing(&woken));
+        Ok(files)
+    }
+
+    fn open_files(&self) -> Vec<Arc<OpenFile>> {
+        let mut open = self.open.lock();
+        open.retain(|_, file| file.strong_count() > 0);
+        open.values().filter_map(Weak::upgrade).collect()
+    }
+
+    fn keep_committing(&self, woken: &mpsc::Receiver<()>) {
+        loop {
+            let _ = woken.recv_timeout(LEASE_LIFE / 2);
+            self.lanes.retire(LEASE_LIFE);
+            for file in self.open_files().into_iter().filter(|file| file.holds_retired_lease()) {
+                // The file remembers a failure for its next close.
+                let _ = file.commit(&self.manager);
+            }
+        }
+    }
+
+    pub fn commit_all(&self) {
+        self.open_files().into_iter().for_each(|file| drop(file.commit(&self.manager)));
+    }
+
+    /// Tells the manager this node's writes to the file, before it is asked about it or changed.
+    pub fn commit(&self, ino: Ino) -> Option<Arc<OpenFile>> {
+        let file = self.open.lock().get(&ino)?.upgrade()?;
+        let _ = file.commit(&self.manager);
+        Some(file)
+    }
+
+    /// The manager's answer may lack this node's latest writes.
+    pub fn with_local_writes(&self, found: Found) -> Outcome<Found> {
+        match self.commit(found.ino) {
+            Some(_) => self.manager.file(FileRequest::GetAttr(found.ino)),
+            None => Ok(found),
+        }
+    }
+
+    /// Before the mount ends. Releases arrive some time after their processes have gone.
+    pub fn finish(&self) {
+        let started = Instant::now();
+        while !self.open_files().is_empty() && started.elapsed() < Duration::from_millis(500) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        self.lanes.retire(Duration::ZERO);
+        self.commit_all();
+        self.lanes.courier.await_seals(Duration::from_secs(1));
+    }
+
+    pub fn register(&self, opened: Opened, how: Opening, opener: u32) -> Outcome<()> {
+        let ino = opened.found.ino;
+        let direct =
+            opened.direct.then(|| self.open_direct(ino, how)).transpose().inspect_err(|_| {
+                let event = Some(Event::Released(opened.handle));
+                let _ = self.manager.file::<()>(FileRequest::Commit {
+                    ino,
+                    writes: Writes::default(),
+                    event,
+                });
+            })?;
+        let mut open = self.open.lock();
+        let file =
+            open.get(&ino).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(OpenFile::new(ino)));
+        open.insert(ino, Arc::downgrade(&file));
+        drop(open);
+        file.changed();
+        let handle = Handle {
+            file,
+            direct,
+            writable: how.write || how.truncate,
+            appends: how.append,
+            opener,
+            writers: Mutex::default(),
+        };
+        self.handles.write().insert(opened.handle, Arc::new(handle));
+        Ok(())
+    }
+
+    fn open_direct(&self, ino: Ino, how: Opening) -> Outcome<File> {
+        loop {
+            let Some(base) = self.manager.file::<Option<Base>>(FileRequest::Locate(ino))? else {
+                return refuse(libc::ESTALE);
+            };
+            let flags = if how.append { libc::O_APPEND } else { 0 };
+            if let Some(file) =
+                self.open_base(ino, &base, File::options().read(how.read).write(true), flags)?
+            {
+                if how.truncate {
+                    file.set_len(0)?;
+                }
+                return Ok(file);
+            }
+        }
+    }
+
+    fn handle(&self, id: HandleId) -> Outcome<Arc<Handle>> {
+        self.handles.read().get(&id).cloned().ok_or_else(|| Fault::new(libc::EBADF, ""))
+    }
+
+    pub fn read(&self, id: HandleId, offset: u64, into: &mut [u8]) -> Outcome<usize> {
+        let handle = self.handle(id)?;
+        match &handle.direct {
+            Some(direct) => Ok(reader::read_fully(direct, offset, into)?),
+            None => self.read_staged(&handle.file, offset, into),
+        }
+    }
+
+    /// With no offset, appends. Returns how much was written.
+    pub fn write(
+        &self,
+        id: HandleId,
+        offset: Option<u64>,
+        bytes: &[u8],
+        caller: Caller,
+    ) -> Outcome<usize> {
+        let handle = self.handle(id)?;
+        let file = &handle.file;
+        if let Some(direct) = &handle.direct {
+            let written = match offset {
+                Some(offset) => direct.write_at(bytes, offset),
+                None if handle.appends => direct.write_at(bytes, 0),
+                None => direct.metadata().and_then(|stat| direct.write_at(bytes, stat.len())),
+            };
+            file.changed();
+            return Ok(written?);
+        }
+        handle.writers.lock().extend(caller.table);
+        let Some(offset) = offset else {
+            file.commit(&self.manager)?;
+            let offset = self
+                .manager
+                .file(FileRequest::Append { ino: file.ino, len: bytes.len() as u64 })?;
+            let written = self.write_staged(file, offset, bytes, caller)?;
+            return file.commit(&self.manager).map(|()| written);
+        };
+        self.write_staged(file, offset, bytes, caller)
+    }
+
+    fn write_staged(
+        &self,
+        file: &OpenFile,
+        offset: u64,
+        bytes: &[u8],
+        caller: Caller,
+    ) -> Outcome<usize> {
+        if offset.saturating_add(bytes.len() as u64) > END_OF_FILES {
+            return refuse(libc::EFBIG);
+        }
+        let mut written = 0;
+        while written < bytes.len() {
+            let (lease, stalled) = match self.await_room(bytes.len() - written, caller) {
+                Ok(found) => found,
+                Err(_) if written > 0 => break,
+                Err(fault) => return Err(fault),
+            };
+            let extent = lease.write(offset + written as u64, &bytes[written..]);
+            written += extent.len as usize;
+            let crowded = extent.len > 0 && file.record(extent, &lease, stalled);
+            if lease.is_retired() {
+                let _ = self.wake.try_send(());
+            }
+            if crowded {
+                file.commit(&self.manager)?;
+            }
+        }
+        Ok(written)
+    }
+
+    /// Full tiers hold a writer back. It is let go only if it is killed, or the drain has failed
+    /// for long. Returns also how long it was held.
+    fn await_room(&self, len: usize, caller: Caller) -> Outcome<(Arc<Lease>, Duration)> {
+        let started = Instant::now();
+        let (mut answered, mut checked) = (started, started);
+        loop {
+            match self.lanes.pick(len) {
+                Ok(Some(lease)) => {
+                    let waited = started.elapsed();
+                    return Ok((
+                        lease,
+                        if waited > Duration::from_millis(2) { waited } else { Duration::ZERO },
+                    ));
+                }
+                Ok(None) => answered = Instant::now(),
+                Err(fault) if answered.elapsed() > UNREACHABLE_PATIENCE => {
+                    return Err(Fault::io(fault.to_string()));
+                }
+                Err(_) => {}
+            }
+            if caller::is_dying(caller.thread) {
+                return refuse(libc::EINTR);
+            }
+            if checked.elapsed() > Duration::from_secs(1) {
+                checked = Instant::now();
+                match self.manager.area::<()>(AreaRequest::Health, UNREACHABLE_PATIENCE) {
+                    Err(fault) if fault.errno == libc::ENOTCONN => {
+                        return Err(Fault::io(fault.message));
+                    }
+                    health => health?,
+                }
+            }
+        }
+    }
+
+    pub fn grow(&self, id: HandleId, size: u64) -> Outcome<()> {
+        let handle = self.handle(id)?;
+        if handle.direct.is_some() {
+            return refuse(libc::EOPNOTSUPP);
+        }
+        let grown = self.manager.file(FileRequest::Grow { ino: handle.file.ino, size });
+        handle.file.changed();
+        grown
+    }
+
+    /// One descriptor of the handle is being closed.
+    pub fn close(&self, id: HandleId, caller: Caller) -> Outcome<()> {
+        let handle = self.handle(id)?;
+        if let Some(direct) = &handle.direct {
+            // Network file systems send their cached writes when any duplicate is closed.
+            return Ok(direct.try_clone().map(drop)?);
+        }
+        let writers = handle.writers.lock();
+        let (unwritten, wrote) =
+            (writers.is_empty(), caller.table.is_some_and(|table| writers.contains(&table)));
+        drop(writers);
+        // A child that only inherited the descriptor says nothing about the file by closing it.
+        if !handle.writable || !(wrote || unwritten) {
+            return Ok(());
+        }
+        let killed = (wrote || caller.thread == handle.opener) && caller::was_killed(caller.thread);
+        handle.file.commit_with(
+            &self.manager,
+            Some((id, if killed { Event::Killed(id) } else { Event::Closed })),
+        )
+    }
+
+    pub fn sync(&self, id: HandleId) -> Outcome<()> {
+        let handle = self.handle(id)?;
+        handle.file.changed();
+        match &handle.direct {
+            Some(direct) => Ok(direct.sync_all()?),
+            None => handle.file.commit_with(&self.manager, Some((id, Event::Synced))),
+        }
+    }
+
+    pub fn release(&self, id: HandleId) -> Outcome<()> {
+        let Some(handle) = self.handles.write().remove(&id) else { return Ok(()) };
+        let released = handle.file.commit_with(&self.manager, Some((id, Event::Released(id))));
+        let synced = handle.direct.as_ref().map_or(Ok(()), File::sync_data);
+        released.and(synced.map_err(Into::into))
+    }
+}

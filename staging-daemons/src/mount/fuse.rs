@@ -1,0 +1,472 @@
+//! Takes the kernel's requests to the manager or to the open files, and decides nothing.
+
+use super::files::{Caller, Files};
+use super::translate::{self, errno, file_attr, place};
+use super::watchdog::Watchdog;
+use crate::fault::{Outcome, refuse};
+use crate::ids::{self, HandleId, Ino};
+use crate::protocol::attributes::{AttrChange, Kind, Name};
+use crate::protocol::manager::{FileRequest, Found, Listed, Opened};
+use crate::size::CHUNK;
+use crate::wire::Pool;
+use fuser::*;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+/// Other nodes and other jobs change names and attributes at any time.
+const UNCACHED: &Duration = &Duration::ZERO;
+/// What FUSE file systems list for an entry whose number they do not know yet.
+const UNKNOWN_INO: u64 = 0xffff_ffff;
+
+pub struct Fuse {
+    files: Arc<Files>,
+    watchdog: Arc<Watchdog>,
+    /// Of open directories, as they were when they were first read or rewound.
+    listings: Mutex<HashMap<FileHandle, Arc<Vec<Listed>>>>,
+    buffers: Pool<Vec<u8>>,
+}
+
+impl Fuse {
+    pub fn new(files: Arc<Files>) -> Self {
+        Self {
+            files,
+            watchdog: Watchdog::start(),
+            listings: Mutex::default(),
+            buffers: Pool::default(),
+        }
+    }
+
+    fn serve<T>(&self, req: &Request, work: impl FnOnce(&Files) -> Outcome<T>) -> Result<T, Errno> {
+        let _watched = self.watchdog.watch(req.request_id().0, req.pid());
+        work(&self.files).map_err(errno)
+    }
+
+    fn ask<T: DeserializeOwned>(&self, req: &Request, request: FileRequest) -> Result<T, Errno> {
+        self.serve(req, |files| files.manager.file(request))
+    }
+}
+
+fn answer(reply: ReplyEmpty, outcome: Result<(), Errno>) {
+    match outcome {
+        Ok(()) => reply.ok(),
+        Err(errno) => reply.error(errno),
+    }
+}
+
+fn answer_entry(reply: ReplyEntry, outcome: Result<Found, Errno>) {
+    match outcome {
+        Ok(found) => reply.entry(UNCACHED, &file_attr(found), Generation(0)),
+        Err(errno) => reply.error(errno),
+    }
+}
+
+fn answer_attr(reply: ReplyAttr, outcome: Result<Found, Errno>) {
+    match outcome {
+        Ok(found) => reply.attr(UNCACHED, &file_attr(found)),
+        Err(errno) => reply.error(errno),
+    }
+}
+
+impl Filesystem for Fuse {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
+        let wanted = InitFlags::FUSE_ATOMIC_O_TRUNC
+            | InitFlags::FUSE_PARALLEL_DIROPS
+            | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP;
+        let _ = config.add_capabilities(wanted & config.capabilities());
+        let _ = config.set_max_write(CHUNK as u32);
+        Ok(())
+    }
+
+    fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let lookup = FileRequest::Lookup(place(parent, name));
+        answer_entry(
+            reply,
+            self.serve(req, |files| files.with_local_writes(files.manager.file(lookup)?)),
+        );
+    }
+
+    fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        let found = self.serve(req, |files| {
+            files.commit(Ino(ino.0));
+            files.manager.file(FileRequest::GetAttr(Ino(ino.0)))
+        });
+        answer_attr(reply, found);
+    }
+
+    fn setattr(
+        &self,
+        req: &Request,
+        ino: INodeNo,
+        mode: Option<u32>,
+        uid: Option<u32>,
+        gid: Option<u32>,
+        size: Option<u64>,
+        atime: Option<TimeOrNow>,
+        mtime: Option<TimeOrNow>,
+        _: Option<SystemTime>,
+        handle: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        _: bool,
+        reply: ReplyAttr,
+    ) {
+        let touch = matches!((atime, mtime), (Some(TimeOrNow::Now), Some(TimeOrNow::Now)));
+        let (atime, mtime) = (atime.map(translate::time), mtime.map(translate::time));
+        let change = AttrChange { mode: mode.map(|mode| mode & 0o7777), uid, gid, atime, mtime };
+        let found = self.serve(req, |files| {
+            let open = files.commit(Ino(ino.0));
+            let found = files.manager.file(FileRequest::SetAttr {
+                ino: Ino(ino.0),
+                change,
+                size,
+                is_open: handle.is_some(),
+                touch,
+            });
+            open.inspect(|file| file.changed());
+            found
+        });
+        answer_attr(reply, found);
+    }
+
+    fn readlink(&self, req: &Request, ino: INodeNo, reply: ReplyData) {
+        match self.ask::<Name>(req, FileRequest::ReadLink(Ino(ino.0))) {
+            Ok(target) => reply.data(&target.0),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn mknod(
+        &self,
+        req: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let make = |kind| FileRequest::Make { at: place(parent, name), kind, mode, target: None };
+        answer_entry(
+            reply,
+            self.serve(req, |files| files.manager.file(make(translate::node_kind(mode)?))),
+        );
+    }
+
+    fn mkdir(
+        &self,
+        req: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let make = FileRequest::Make {
+            at: place(parent, name),
+            kind: Kind::Directory,
+            mode,
+            target: None,
+        };
+        answer_entry(reply, self.ask(req, make));
+    }
+
+    fn symlink(
+        &self,
+        req: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let make = FileRequest::Make {
+            at: place(parent, name),
+            kind: Kind::Symlink,
+            mode: 0o777,
+            target: Some(Name::of(target)),
+        };
+        answer_entry(reply, self.ask(req, make));
+    }
+
+    fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        answer(
+            reply,
+            self.ask(req, FileRequest::Remove { at: place(parent, name), directory: false }),
+        );
+    }
+
+    fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        answer(
+            reply,
+            self.ask(req, FileRequest::Remove { at: place(parent, name), directory: true }),
+        );
+    }
+
+    fn rename(
+        &self,
+        req: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        new_parent: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        let renamed = self.serve(req, |files| {
+            if !RenameFlags::RENAME_NOREPLACE.contains(flags) {
+                return refuse(libc::EINVAL);
+            }
+            files.commit_all();
+            files.manager.file(FileRequest::Rename {
+                from: place(parent, name),
+                to: place(new_parent, new_name),
+                replace: flags.is_empty(),
+            })
+        });
+        answer(reply, renamed);
+    }
+
+    fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let linked = self.serve(req, |files| {
+            files.commit(Ino(ino.0));
+            files.manager.file(FileRequest::Link { ino: Ino(ino.0), at: place(parent, name) })
+        });
+        answer_entry(reply, linked);
+    }
+
+    fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        let how = translate::opening(self.files.node, flags.0);
+        let handle = self.serve(req, |files| {
+            files.commit(Ino(ino.0));
+            let opened: Opened = files.manager.file(FileRequest::Open { ino: Ino(ino.0), how })?;
+            files.register(opened, how, req.pid()).map(|()| opened.handle)
+        });
+        match handle {
+            Ok(handle) => reply.opened(FileHandle(handle.0), translate::open_flags(how)),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn create(
+        &self,
+        req: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        flags: i32,
+        _: bool,
+        _: Owner,
+        reply: ReplyCreate,
+    ) {
+        let how = translate::opening(self.files.node, flags);
+        let opened = self.serve(req, |files| {
+            let exclusive = flags & libc::O_EXCL != 0;
+            let opened: Opened = files.manager.file(FileRequest::Create {
+                at: place(parent, name),
+                mode: mode & 0o7777,
+                exclusive,
+                how,
+            })?;
+            files.register(opened, how, req.pid()).map(|()| opened)
+        });
+        match opened {
+            Ok(Opened { found, handle, .. }) => {
+                reply.created(
+                    UNCACHED,
+                    &file_attr(found),
+                    Generation(0),
+                    FileHandle(handle.0),
+                    translate::open_flags(how),
+                );
+            }
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn read(
+        &self,
+        req: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        let mut buffer = self.buffers.take().unwrap_or_default();
+        buffer.resize(buffer.len().max(size as usize), 0);
+        match self.serve(req, |files| {
+            files.read(HandleId(handle.0), offset, &mut buffer[..size as usize])
+        }) {
+            Ok(len) => reply.data(&buffer[..len]),
+            Err(errno) => reply.error(errno),
+        }
+        self.buffers.give(buffer);
+    }
+
+    fn write(
+        &self,
+        req: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        data: &[u8],
+        origin: WriteFlags,
+        flags: OpenFlags,
+        owner: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        // The kernel's idea of the end of the file is only this node's.
+        let appends =
+            flags.0 & libc::O_APPEND != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let caller = Caller { thread: req.pid(), table: owner.map(|owner| owner.0) };
+        match self.serve(req, |files| {
+            files.write(HandleId(handle.0), (!appends).then_some(offset), data, caller)
+        }) {
+            Ok(len) => reply.written(len as u32),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn fallocate(
+        &self,
+        req: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        len: u64,
+        mode: i32,
+        reply: ReplyEmpty,
+    ) {
+        let grown = self.serve(req, |files| match mode {
+            0 => files.grow(HandleId(handle.0), offset.saturating_add(len)),
+            libc::FALLOC_FL_KEEP_SIZE => Ok(()),
+            _ => refuse(libc::EOPNOTSUPP),
+        });
+        answer(reply, grown);
+    }
+
+    fn flush(
+        &self,
+        req: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        let caller = Caller { thread: req.pid(), table: Some(owner.0) };
+        answer(reply, self.serve(req, |files| files.close(HandleId(handle.0), caller)));
+    }
+
+    fn fsync(&self, req: &Request, _: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
+        answer(reply, self.serve(req, |files| files.sync(HandleId(handle.0))));
+    }
+
+    fn release(
+        &self,
+        req: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        answer(reply, self.serve(req, |files| files.release(HandleId(handle.0))));
+    }
+
+    fn opendir(&self, req: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        match self.ask(req, FileRequest::Access { ino: Ino(ino.0), mask: libc::R_OK as u32 }) {
+            Ok(()) => reply.opened(FileHandle(ids::random()), FopenFlags::empty()),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn readdir(
+        &self,
+        req: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
+        let known = self.listings.lock().get(&handle).cloned().filter(|_| offset > 0);
+        let listing = match known
+            .map_or_else(|| self.ask(req, FileRequest::List(Ino(ino.0))).map(Arc::new), Ok)
+        {
+            Ok(listing) => listing,
+            Err(errno) => return reply.error(errno),
+        };
+        let dots = [(".", Some(Ino(ino.0))), ("..", None)].map(|(name, ino)| Listed {
+            name: Name::of(name),
+            kind: Kind::Directory,
+            ino,
+        });
+        for (entry, next) in
+            dots.iter().chain(listing.iter()).skip(offset as usize).zip(offset + 1..)
+        {
+            let ino = INodeNo(entry.ino.map_or(UNKNOWN_INO, |ino| ino.0));
+            if reply.add(ino, next, translate::file_type(entry.kind), entry.name.as_path()) {
+                break;
+            }
+        }
+        self.listings.lock().insert(handle, listing);
+        reply.ok();
+    }
+
+    fn releasedir(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        reply: ReplyEmpty,
+    ) {
+        self.listings.lock().remove(&handle);
+        reply.ok();
+    }
+
+    /// Names are with the manager already. The keeper syncs the top directory before a flush, to
+    /// have the writes to open files there too.
+    fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        if ino == INodeNo::ROOT {
+            self.files.commit_all();
+        }
+        reply.ok();
+    }
+
+    fn statfs(&self, req: &Request, _: INodeNo, reply: ReplyStatfs) {
+        match self.serve(req, |files| Ok(rustix::fs::statvfs(&files.dir)?)) {
+            Ok(pfs) => reply.statfs(
+                pfs.f_blocks,
+                pfs.f_bfree,
+                pfs.f_bavail,
+                pfs.f_files,
+                pfs.f_ffree,
+                CHUNK as u32,
+                Name::LONGEST as u32,
+                pfs.f_frsize as u32,
+            ),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn access(&self, req: &Request, ino: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
+        answer(
+            reply,
+            self.ask(req, FileRequest::Access { ino: Ino(ino.0), mask: mask.bits() as u32 }),
+        );
+    }
+}

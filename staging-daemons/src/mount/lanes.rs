@@ -1,0 +1,195 @@
+//! Placement. This node's DRAM comes first. When that is full, or there is none, chunks are
+//! striped over other benefactors, by speed and free space.
+
+use super::lease::{Courier, Lease, STRIPE_WIDTH};
+use crate::config::Config;
+use crate::fault::Outcome;
+use crate::ids::BenefactorId;
+use crate::protocol::Benefactors;
+use crate::protocol::benefactor::{Grant, Request};
+use crate::segment::arena::Arena;
+use crate::size::CHUNK;
+use parking_lot::Mutex;
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A segment is sealed at this age, full or not, so that it can move on.
+pub const LEASE_LIFE: Duration = Duration::from_secs(1);
+const STALL_STEP: Duration = Duration::from_millis(25);
+
+pub struct Lanes {
+    pub arenas: HashMap<BenefactorId, Arc<Arena>>,
+    benefactors: Arc<Benefactors>,
+    pub courier: Arc<Courier>,
+    open: Mutex<Open>,
+}
+
+struct Open {
+    local: Option<Arc<Lease>>,
+    /// The first is being written to.
+    striped: Vec<Arc<Lease>>,
+    /// Bytes written to the first since it became so.
+    turn: u64,
+    offers: Vec<Offer>,
+}
+
+/// What this mount last heard from one benefactor.
+#[derive(Clone, Copy, Debug)]
+struct Offer {
+    id: BenefactorId,
+    local: bool,
+    memory: bool,
+    free: u64,
+    /// How many nodes after this one it is, so that mounts do not all pick the same.
+    distance: usize,
+    ask_after: Instant,
+}
+
+fn best(offers: &[Offer], eligible: impl Fn(&Offer) -> bool) -> Option<usize> {
+    let rank = |offer: &Offer| (offer.local, offer.memory, offer.free, Reverse(offer.distance));
+    (0..offers.len())
+        .filter(|&index| eligible(&offers[index]))
+        .max_by_key(|&index| rank(&offers[index]))
+}
+
+impl Lanes {
+    pub fn new(config: &Config, benefactors: Arc<Benefactors>) -> std::io::Result<Self> {
+        let mut arenas = HashMap::new();
+        for member in config.local_members().into_iter().filter(|member| member.gives.memory > 0) {
+            arenas.insert(
+                member.id,
+                Arc::new(Arena::open(&config.arena_path(member.id), member.gives)?),
+            );
+        }
+        let nodes = config.nodes.len();
+        let offers = benefactors.members().iter().map(|member| Offer {
+            id: member.id,
+            local: arenas.contains_key(&member.id),
+            memory: member.gives.memory > 0,
+            free: if member.gives.memory > 0 { member.gives.memory } else { member.gives.ssd },
+            distance: (nodes + usize::from(member.node.0) - usize::from(config.node.0)) % nodes,
+            ask_after: Instant::now(),
+        });
+        let open = Open { local: None, striped: Vec::new(), turn: 0, offers: offers.collect() };
+        Ok(Self {
+            arenas,
+            courier: Courier::start(benefactors.clone()),
+            benefactors,
+            open: open.into(),
+        })
+    }
+
+    /// Where to write the next `len` bytes. Waits a moment if all tiers are full, and then gives
+    /// `None`, or the reason why the benefactor that it waited for did not answer.
+    pub fn pick(&self, len: usize) -> Outcome<Option<Arc<Lease>>> {
+        let open = &mut *self.open.lock();
+        open.local.take_if(|lease| lease.is_retired());
+        open.striped.retain(|lease| !lease.is_retired());
+        while open.local.is_none()
+            && let Some(index) =
+                best(&open.offers, |offer| offer.local && offer.ask_after <= Instant::now())
+        {
+            let _ = self.ask(open, index, Duration::ZERO);
+        }
+        if open.local.is_none() && (open.striped.is_empty() || open.turn >= CHUNK) {
+            self.next_turn(open);
+        }
+        if open.local.is_none() && open.striped.is_empty() {
+            let soon = Instant::now() + STALL_STEP;
+            match best(&open.offers, |offer| offer.ask_after <= soon) {
+                Some(index) => self.ask(open, index, STALL_STEP)?,
+                None => {
+                    std::thread::sleep(STALL_STEP);
+                    return Err(crate::fault::Fault::io("no benefactor can be reached"));
+                }
+            }
+        }
+        open.turn += len as u64;
+        Ok(open.local.as_ref().or(open.striped.first()).cloned())
+    }
+
+    /// Widens the stripe by one if it can, and goes on to the lane with the shortest queue.
+    fn next_turn(&self, open: &mut Open) {
+        open.turn = 0;
+        let width = open.striped.len();
+        open.striped.rotate_left(width.min(1));
+        for _ in 0..STRIPE_WIDTH {
+            let unused =
+                |offer: &Offer| open.striped.iter().all(|lease| lease.benefactor != offer.id);
+            let next = best(&open.offers, |offer| {
+                !offer.local && offer.ask_after <= Instant::now() && unused(offer)
+            });
+            let Some(index) = next.filter(|_| open.striped.len() == width && width < STRIPE_WIDTH)
+            else {
+                break;
+            };
+            let _ = self.ask(open, index, Duration::ZERO);
+        }
+        open.striped.sort_by_cached_key(|lease| lease.in_flight());
+    }
+
+    fn ask(&self, open: &mut Open, index: usize, wait: Duration) -> Outcome<()> {
+        let (offer, asked) = (&mut open.offers[index], Instant::now());
+        let answer = self
+            .benefactors
+            .call::<Option<Grant>>(offer.id, &Request::Lease { wait_ms: wait.as_millis() as u64 });
+        let Ok(Some(grant)) = answer else {
+            let pause = match &answer {
+                Ok(_) => Duration::from_millis(if offer.local { 2 } else { 20 }),
+                // One that is slow to fail must not be asked often.
+                Err(_) => (asked.elapsed() * 10).max(Duration::from_millis(100)),
+            };
+            (offer.free, offer.ask_after) = (0, Instant::now() + pause);
+            return answer.map(drop);
+        };
+        offer.free = grant.free;
+        let arena = self.arenas.get(&offer.id).cloned();
+        arena.iter().zip(grant.slot).for_each(|(arena, slot)| arena.map_ahead(slot));
+        let lease = Lease::new(grant, arena, self.courier.clone());
+        if offer.local {
+            open.local = Some(lease)
+        } else {
+            open.striped.insert(0, lease)
+        }
+        Ok(())
+    }
+
+    /// Lets go of the leases that are full or at least this old.
+    pub fn retire(&self, age: Duration) {
+        let open = &mut *self.open.lock();
+        let all = open.local.iter().chain(&open.striped);
+        all.filter(|lease| lease.since.elapsed() >= age).for_each(|lease| lease.retire());
+        open.local.take_if(|lease| lease.is_retired());
+        open.striped.retain(|lease| !lease.is_retired());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn local_memory_comes_first_then_memory_then_free_space_then_the_nearest() {
+        let traits = [
+            (false, false, 900, 0),
+            (false, true, 5, 2),
+            (true, true, 0, 0),
+            (false, true, 9, 3),
+            (false, true, 5, 1),
+        ];
+        let offer = |(id, (local, memory, free, distance))| Offer {
+            id: BenefactorId(id),
+            local,
+            memory,
+            free,
+            distance,
+            ask_after: Instant::now(),
+        };
+        let mut offers: Vec<Offer> = (0..).zip(traits).map(offer).collect();
+        let order: Vec<u16> =
+            std::iter::from_fn(|| Some(offers.remove(best(&offers, |_| true)?).id.0)).collect();
+        assert_eq!(order, [2, 3, 4, 1, 0]);
+    }
+}

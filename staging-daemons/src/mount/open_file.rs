@@ -1,0 +1,122 @@
+//! One file that is open on this node: the writes that the manager has yet to hear of.
+
+use super::lease::Lease;
+use super::reader::Reading;
+use crate::extent::{Extent, ExtentMap};
+use crate::fault::{Fault, Outcome};
+use crate::ids::{HandleId, Ino};
+use crate::protocol::ManagerClient;
+use crate::protocol::attributes::Time;
+use crate::protocol::manager::{Event, FileRequest, Writes};
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+/// A writer that has made this many records commits them itself.
+const MOST_UNCOMMITTED: usize = 4096;
+
+#[derive(Default)]
+struct Uncommitted {
+    extents: ExtentMap,
+    /// With the bytes written to each.
+    leases: Vec<(Arc<Lease>, u64)>,
+    last_at: Time,
+    stalled: Duration,
+}
+
+pub struct OpenFile {
+    pub ino: Ino,
+    uncommitted: Mutex<Uncommitted>,
+    /// Held during a commit, which keeps commits in order. Has the reason if writes were lost.
+    committing: Mutex<Option<Fault>>,
+    /// Counts this node's changes, after each of which readers must ask the manager again.
+    pub changes: AtomicU64,
+    pub reading: Mutex<Reading>,
+}
+
+impl OpenFile {
+    pub fn new(ino: Ino) -> Self {
+        Self {
+            ino,
+            uncommitted: Mutex::default(),
+            committing: Mutex::default(),
+            changes: 0.into(),
+            reading: Mutex::default(),
+        }
+    }
+
+    pub fn changed(&self) {
+        self.changes.fetch_add(1, SeqCst);
+    }
+
+    /// Returns whether the caller should commit.
+    pub fn record(&self, extent: Extent, lease: &Arc<Lease>, stalled: Duration) -> bool {
+        let mut uncommitted = self.uncommitted.lock();
+        uncommitted.extents.insert(extent);
+        match uncommitted.leases.iter_mut().rev().find(|(other, _)| Arc::ptr_eq(other, lease)) {
+            Some((_, bytes)) => *bytes += extent.len,
+            None => uncommitted.leases.push((lease.clone(), extent.len)),
+        }
+        uncommitted.last_at = Time::now();
+        uncommitted.stalled += stalled;
+        uncommitted.extents.len() >= MOST_UNCOMMITTED
+    }
+
+    pub fn holds_retired_lease(&self) -> bool {
+        self.uncommitted.lock().leases.iter().any(|(lease, _)| lease.is_retired())
+    }
+
+    pub fn commit(&self, manager: &ManagerClient) -> Outcome<()> {
+        self.commit_with(manager, None)
+    }
+
+    /// Once writes have been lost, every later commit fails, and the file counts as one whose
+    /// writer was killed: it has holes, and must not replace a good one.
+    pub fn commit_with(
+        &self,
+        manager: &ManagerClient,
+        event: Option<(HandleId, Event)>,
+    ) -> Outcome<()> {
+        let mut lost = self.committing.lock();
+        let mut taken = std::mem::take(&mut *self.uncommitted.lock());
+        let mut lose = |fault: Fault| {
+            tracing::error!("writes to a file were lost: {fault}");
+            lost.get_or_insert(Fault::io(fault.to_string()));
+        };
+        for (lease, _) in &taken.leases {
+            if let Err(fault) = lease.settle() {
+                taken.extents =
+                    taken.extents.iter().filter(|extent| extent.segment != lease.segment).collect();
+                lose(fault);
+            }
+        }
+        let wrote = !taken.leases.is_empty();
+        let writes = Writes {
+            extents: taken.extents.iter().collect(),
+            last_at: taken.last_at,
+            sent: taken.leases.iter().map(|(lease, bytes)| (lease.benefactor, *bytes)).collect(),
+            stall_seconds: taken.stalled.as_secs_f64(),
+        };
+        let send = |writes, event| {
+            manager.file::<()>(FileRequest::Commit { ino: self.ino, writes, event })
+        };
+        let sent = match event {
+            None if !wrote => Ok(()),
+            Some((handle, event)) if lost.is_some() => send(writes, Some(Event::Killed(handle)))
+                .and_then(|()| match event {
+                    Event::Released(_) => send(Writes::default(), Some(event)),
+                    _ => Ok(()),
+                }),
+            _ => send(writes, event.map(|(_, event)| event)),
+        };
+        if wrote {
+            self.changed();
+            if let Err(fault) = &sent {
+                tracing::error!("writes to a file were lost: {fault}");
+                lost.get_or_insert(Fault::io(fault.to_string()));
+            }
+        }
+        lost.clone().map_or(sent, Err)
+    }
+}

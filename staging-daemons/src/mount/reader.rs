@@ -1,0 +1,267 @@
+//! Reads a file from whichever tiers its bytes are in. The manager's answer is kept for a while,
+//! and asked for again if the drain has moved something meanwhile.
+
+use super::files::Files;
+use super::open_file::OpenFile;
+use crate::extent::Extent;
+use crate::fault::{Fault, Outcome, refuse};
+use crate::ids::{Ino, SegmentId};
+use crate::protocol::benefactor::Request;
+use crate::protocol::manager::{Backing, Base, FileRequest, View};
+use crate::size::CHUNK;
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+/// Other nodes' writes are seen at the next open or sync, and otherwise after this long.
+const VIEW_LIFE: Duration = Duration::from_secs(1);
+const ATTEMPTS: u32 = 12;
+
+#[derive(Default)]
+pub struct Reading {
+    view: Option<Arc<KnownView>>,
+    base: Option<(Base, Arc<File>)>,
+}
+
+struct KnownView {
+    view: View,
+    changes: u64,
+    since: Instant,
+    shadows: Vec<OnceLock<File>>,
+    /// Where the last segment was found in the shared buffers.
+    last_slot: AtomicUsize,
+}
+
+/// Whether the view was still good.
+type Current = bool;
+
+impl Files {
+    /// Returns how much of `into` is filled.
+    pub(super) fn read_staged(
+        &self,
+        file: &OpenFile,
+        offset: u64,
+        into: &mut [u8],
+    ) -> Outcome<usize> {
+        file.commit(&self.manager)?;
+        let (mut filled, mut attempts) = (0, 0);
+        while filled < into.len() {
+            let start = offset + filled as u64;
+            let wanted = start + (into.len() - filled) as u64;
+            let known = self.view(file, start, wanted, attempts > 0)?;
+            let end = wanted.min(known.view.size).min(known.view.window.end);
+            if end <= start {
+                break;
+            }
+            if self.fill(file, &known, start, &mut into[filled..][..(end - start) as usize])? {
+                filled += (end - start) as usize;
+                if end == known.view.size {
+                    break;
+                }
+            } else if attempts == ATTEMPTS {
+                return Err(Fault::io("a part of the file is in no tier"));
+            } else {
+                // A shadow that is being renamed has neither name for a moment.
+                std::thread::sleep(Duration::from_millis((1 << attempts) / 8));
+                attempts += 1;
+            }
+        }
+        Ok(filled)
+    }
+
+    fn view(&self, file: &OpenFile, start: u64, end: u64, renew: bool) -> Outcome<Arc<KnownView>> {
+        let changes = file.changes.load(SeqCst);
+        let serves = |known: &Arc<KnownView>| {
+            // The end of a file is always asked for, as it may be growing.
+            known.changes == changes
+                && known.since.elapsed() < VIEW_LIFE
+                && known.view.window.contains(&start)
+                && end <= known.view.size
+        };
+        if let Some(known) =
+            file.reading.lock().view.clone().filter(|known| !renew && serves(known))
+        {
+            return Ok(known);
+        }
+        let view: View = self.manager.file(FileRequest::Map { ino: file.ino, offset: start })?;
+        let shadows = view.shadows.iter().map(|_| OnceLock::new()).collect();
+        let known = Arc::new(KnownView {
+            view,
+            changes,
+            since: Instant::now(),
+            shadows,
+            last_slot: 0.into(),
+        });
+        file.reading.lock().view = Some(known.clone());
+        Ok(known)
+    }
+
+    fn fill(
+        &self,
+        file: &OpenFile,
+        known: &KnownView,
+        start: u64,
+        into: &mut [u8],
+    ) -> Outcome<Current> {
+        let range = start..start + into.len() as u64;
+        let pieces = &known.view.pieces;
+        let first = pieces.partition_point(|piece| piece.extent.end() <= start);
+        let mut done = 0;
+        for piece in pieces[first..].iter().take_while(|piece| piece.extent.offset < range.end) {
+            let extent = piece.extent.clip(&range);
+            let at = (extent.offset - start) as usize;
+            into[done..at].fill(0);
+            done = at + extent.len as usize;
+            let bytes = &mut into[at..done];
+            let current = self.read_segment(known, &extent, piece.backing, bytes)?
+                || match piece.backing {
+                    Backing::NotYet => false,
+                    Backing::Shadow(index) => {
+                        self.read_shadow(known, index, extent.offset, bytes)?
+                    }
+                    Backing::Base => match self.base_file(file, known.view.base.as_ref())? {
+                        Some(base) => read_padded(&base, extent.offset, bytes).map(|()| true)?,
+                        None => false,
+                    },
+                };
+            if !current {
+                return Ok(false);
+            }
+        }
+        into[done..].fill(0);
+        Ok(true)
+    }
+
+    fn read_segment(
+        &self,
+        known: &KnownView,
+        extent: &Extent,
+        backing: Backing,
+        into: &mut [u8],
+    ) -> Outcome<bool> {
+        let segment = extent.segment;
+        if segment == SegmentId::NONE {
+            return Ok(false);
+        }
+        if let Some(arena) = self.lanes.arenas.get(&segment.home())
+            && let Some(slot) = arena.find(segment, known.last_slot.load(Relaxed))
+            && arena.read(slot, segment, extent.at, into)
+        {
+            known.last_slot.store(slot, Relaxed);
+            return Ok(true);
+        }
+        for (chunk, at) in
+            into.chunks_mut(CHUNK as usize).zip((extent.at..).step_by(CHUNK as usize))
+        {
+            let found = if backing == Backing::NotYet {
+                self.benefactors.read(segment, at, chunk)?
+            } else {
+                // Only a cache, so not worth waiting or failing for.
+                let get = Request::Get { segment, at, len: chunk.len() as u64 };
+                self.benefactors.exchange(segment.home(), &get, &[], chunk).unwrap_or(false)
+            };
+            if !found {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn read_shadow(
+        &self,
+        known: &KnownView,
+        index: usize,
+        offset: u64,
+        into: &mut [u8],
+    ) -> Outcome<Current> {
+        let shadow = match known.shadows[index].get() {
+            Some(shadow) => shadow,
+            None => match File::open(self.dir.join(known.view.shadows[index].as_path())) {
+                Ok(opened) => known.shadows[index].get_or_init(|| opened),
+                Err(error) if is_gone(&error) => return Ok(false),
+                Err(error) => return Err(error.into()),
+            },
+        };
+        match shadow.read_exact_at(into, offset) {
+            Err(error) if is_gone(&error) || error.kind() == ErrorKind::UnexpectedEof => Ok(false),
+            read => Ok(read.map(|()| true)?),
+        }
+    }
+
+    /// `None` if `base` is out of date. A file that somebody else has removed or replaced can
+    /// still be read if it was opened before.
+    fn base_file(&self, file: &OpenFile, base: Option<&Base>) -> Outcome<Option<Arc<File>>> {
+        let earlier = file.reading.lock().base.clone();
+        let opened = match (&earlier, base) {
+            (Some((known, open)), Some(base)) if known == base => return Ok(Some(open.clone())),
+            (_, Some(base)) => self.open_base(file.ino, base, File::options().read(true), 0),
+            (_, None) => refuse(libc::ESTALE),
+        };
+        let open = match (opened, earlier) {
+            (Ok(None), _) => return Ok(None),
+            (Ok(Some(open)), _) => Arc::new(open),
+            (Err(fault), Some((known, open)))
+                if fault.errno == libc::ESTALE
+                    && base.is_none_or(|base| base.inode == known.inode) =>
+            {
+                open
+            }
+            (Err(fault), _) => return Err(fault),
+        };
+        if let Some(base) = base {
+            file.reading.lock().base = Some((base.clone(), open.clone()));
+        }
+        Ok(Some(open))
+    }
+
+    /// `None` if the drain has moved the file since `base` was said.
+    pub(super) fn open_base(
+        &self,
+        ino: Ino,
+        base: &Base,
+        options: &mut OpenOptions,
+        flags: i32,
+    ) -> Outcome<Option<File>> {
+        let opened = options
+            .custom_flags(flags | libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(self.dir.join(base.path.as_path()));
+        if self.manager.file::<Option<Base>>(FileRequest::Locate(ino))?.as_ref() != Some(base) {
+            return Ok(None);
+        }
+        match opened {
+            Ok(file) if file.metadata()?.ino() == base.inode => Ok(Some(file)),
+            Err(error) if !is_gone(&error) => Err(error.into()),
+            _ => refuse(libc::ESTALE),
+        }
+    }
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::StaleNetworkFileHandle
+    )
+}
+
+/// Returns how much there was.
+pub(super) fn read_fully(file: &File, offset: u64, into: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < into.len() {
+        match file.read_at(&mut into[filled..], offset + filled as u64) {
+            Ok(0) => break,
+            Ok(len) => filled += len,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}
+
+fn read_padded(file: &File, offset: u64, into: &mut [u8]) -> io::Result<()> {
+    let filled = read_fully(file, offset, into)?;
+    into[filled..].fill(0);
+    Ok(())
+}
