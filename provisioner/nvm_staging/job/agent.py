@@ -1,7 +1,7 @@
 """Carries an area of `nvm-staging run` to the other nodes of an allocation, in one job step.
 
-The step's standard input is the whole protocol: a line with the plan, then STOP or its end, then
-perhaps GIVE_UP.
+The step's standard input is the whole protocol: a line with the plan, then DISCARD, or else STOP
+or its end and then perhaps GIVE_UP.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from nvm_staging.job import keeper, programs, supervisor
 from nvm_staging.job.area import Area
 from nvm_staging.job.member import Member
 
+DISCARD = b"discard\n"
 STOP = b"stop\n"
 GIVE_UP = b"give up\n"
 
@@ -59,9 +60,9 @@ class Agents:
         if self.process.poll() is not None:
             raise CannotStart("srun did not start the daemons on the other nodes; see its message")
 
-    def abandon(self) -> None:
+    def discard(self) -> None:
         """For an area that never came up: srun may still be waiting for its step."""
-        self.send(STOP)
+        self.send(DISCARD)
         try:
             self.process.wait(keeper.VERDICT_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -82,9 +83,12 @@ def _serve() -> None:
             if order(0) == GIVE_UP:
                 member.give_up()
 
-        while order(keeper.TICK_SECONDS) is None and signal.SIGTERM not in signal.sigpending():
-            pass
-        if member.stop(tick).kept:
+        first = None
+        while first is None and signal.SIGTERM not in signal.sigpending():
+            first = order(keeper.TICK_SECONDS)
+        if first == DISCARD:
+            member.discard()
+        elif member.stop(tick).kept:
             sys.exit(DrainFailed.exit_code)
 
 

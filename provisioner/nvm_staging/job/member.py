@@ -1,5 +1,6 @@
 """One node's part in an area that runs without root."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -73,6 +74,14 @@ class Member:
     def give_up(self) -> None:
         """End the drain now and keep what is left."""
         self.process.terminate()
+
+    def discard(self) -> None:
+        """End an area in which the command never ran, and which so holds no data."""
+        while self.process.poll() is None:
+            self.give_up()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(keeper.TICK_SECONDS)
+        remove(self.places, [])
 
     def stop(self, tick: Callable[[], None]) -> keeper.Outcome:
         """Wait for the last drain, then remove all that need not be kept."""

@@ -127,10 +127,8 @@ def _start(area: Area, here: str) -> tuple[Member, agent.Agents | None]:
         keeper.await_area(member.places, area.start_timeout, tick)
     except (CannotStart, _Interrupted):
         if agents:
-            agents.send(agent.STOP)
-        member.stop(member.give_up)
-        if agents:
-            agents.abandon()
+            agents.discard()
+        member.discard()
         raise
     return member, agents
 
