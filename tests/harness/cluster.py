@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import textwrap
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -37,6 +38,7 @@ class Cluster:
         self._hosts = [self.controller, *self.nodes.values()]
         for directory in ("etc/slurm", "log", "state", "work"):
             (root / directory).mkdir(parents=True)
+        self._observed = 0.0
         self.begin_test()
 
     def boot(self, slurm_conf: str) -> None:
@@ -156,12 +158,18 @@ class Cluster:
         assert not self.leftovers(), "left behind:\n" + "\n".join(self.leftovers())
 
     def observe(self) -> None:
+        """Save the daemons' logs now and then: scanning all processes is not cheap."""
+        if time.monotonic() - self._observed > 0.5:
+            self._observe_now()
+
+    def _observe_now(self) -> None:
+        self._observed = time.monotonic()
         for node in self.nodes.values():
             node.keepers.observe(node.processes())
 
     def report(self) -> dict[str, str]:
         """The jobs' output and the daemons' logs since `begin_test`, by title."""
-        self.observe()
+        self._observe_now()
         sections = {"commands": "\n".join(map(str, self._commands[-10:]))}
         sections |= {f"output of job {job.id}": job.output for job in self._jobs}
         for name, node in self.nodes.items():
