@@ -114,16 +114,16 @@ impl Progress {
         }
     }
 
-    /// `None` if it is not there yet.
-    pub fn await_durable(&self, seq: Seq, wait: Duration) -> Outcome<Option<()>> {
+    /// False if it is not there yet.
+    pub fn await_durable(&self, seq: Seq, wait: Duration) -> Outcome<bool> {
         let mut inner = self.inner.lock();
         self.changed.wait_while_for(&mut inner, |inner| inner.durable < seq, wait);
         match &inner.failure {
-            _ if inner.durable >= seq => Ok(Some(())),
+            _ if inner.durable >= seq => Ok(true),
             Some((fault, since)) if since.elapsed() > FLUSH_PATIENCE => {
                 Err(Fault::io(fault.to_string()))
             }
-            _ => Ok(None),
+            _ => Ok(false),
         }
     }
 }

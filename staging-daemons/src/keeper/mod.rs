@@ -130,8 +130,8 @@ impl Keeper {
                 .manager
                 .area(AreaRequest::AwaitReady, deadline.saturating_duration_since(Instant::now()))
             {
-                Ok(Some(())) => return Ok(()),
-                Ok(None) => {}
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
                 Err(fault) if fault.errno == libc::ENOTCONN => {
                     let (first, last) = self.config.ports;
                     return Err(format!(
@@ -157,7 +157,7 @@ impl Keeper {
 
     /// Repeats a request that waits, until it has its answer.
     fn await_manager(&self, request: impl Fn() -> AreaRequest, patience: Duration) -> Outcome<()> {
-        while self.manager.area::<Option<()>>(request(), patience)?.is_none() {}
+        while !self.manager.area::<bool>(request(), patience)? {}
         Ok(())
     }
 }

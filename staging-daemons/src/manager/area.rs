@@ -23,7 +23,9 @@ impl Manager {
                 self.roster.heard(node, Stage::Up);
                 done()
             }
-            AreaRequest::AwaitReady => encode(&self.verdict(POLL).transpose().map_err(Fault::io)),
+            AreaRequest::AwaitReady => encode(
+                &self.verdict(POLL).transpose().map(|ready| ready.is_some()).map_err(Fault::io),
+            ),
             AreaRequest::Watch { benefactor, sealed, crowded } => {
                 self.ledger.watch(benefactor, &sealed);
                 self.drain.set_crowded(benefactor, crowded);
@@ -51,7 +53,7 @@ impl Manager {
                 done()
             }
             AreaRequest::AwaitGoodbyes => {
-                encode(&Outcome::Ok(self.roster.await_all(Stage::Gone, POLL).map(drop)))
+                encode(&Outcome::Ok(self.roster.await_all(Stage::Gone, POLL).is_some()))
             }
         }
     }
@@ -125,7 +127,7 @@ impl Manager {
         });
     }
 
-    fn await_end(&self, node: NodeId) -> Outcome<Option<()>> {
+    fn await_end(&self, node: NodeId) -> Outcome<bool> {
         if self.verdict(Duration::ZERO).is_none() {
             self.roster.failed(format!(
                 "{} was stopped before all nodes were up",
@@ -137,11 +139,11 @@ impl Manager {
         self.roster.heard(node, Stage::Stopping);
         if self.verdict(Duration::ZERO) == Some(Ok(())) {
             let Some(silent) = self.roster.await_all(Stage::Stopping, POLL) else {
-                return Ok(None);
+                return Ok(false);
             };
             silent.into_iter().for_each(|node| self.lose_node(node, "stopped answering"));
         }
         let drained = self.drain.progress.await_durable(self.conclude()?, POLL)?;
-        Ok(drained.filter(|()| self.drain.await_tidy(POLL)))
+        Ok(drained && self.drain.await_tidy(POLL))
     }
 }

@@ -60,13 +60,13 @@ pub enum FileRequest {
     Locate(Ino),
 }
 
-/// From keepers and benefactors. Those that wait give `None` or nothing after a few seconds, and
+/// From keepers and benefactors. Those that wait give `false` or nothing after a few seconds, and
 /// are then sent again.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AreaRequest {
     /// `()`: a keeper's heartbeat.
     Hello { node: NodeId, failure: Option<String> },
-    /// `Option<()>`: waits until all nodes are up, and fails if one cannot be.
+    /// `bool`: waits until all nodes are up, and fails if one cannot be.
     AwaitReady,
     /// `()`: asks to be told when these segments are no longer needed.
     Watch { benefactor: BenefactorId, sealed: Vec<SegmentId>, crowded: bool },
@@ -84,15 +84,15 @@ pub enum AreaRequest {
     Flush(Vec<Name>),
     /// `Seq`: gives versions to all that the job has closed.
     Conclude,
-    /// `Option<()>`: waits until the journal is on the PFS up to here.
+    /// `bool`: waits until the journal is on the PFS up to here.
     AwaitDrained(Seq),
     /// `()`: the node's mount has died.
     Unmounted(NodeId),
-    /// `Option<()>`: this node is stopping. Waits until all are, and everything is drained.
+    /// `bool`: this node is stopping. Waits until all are, and everything is drained.
     AwaitEnd(NodeId),
     /// `()`: the node needs the manager no more.
     Goodbye(NodeId),
-    /// `Option<()>`
+    /// `bool`
     AwaitGoodbyes,
 }
 
