@@ -1,0 +1,151 @@
+"""Seeded random operations give the same results on the mount as on a plain directory."""
+
+import errno
+import os
+import random
+import stat
+
+import pytest
+
+KIB = 1024
+NAMES = ["a", "b", "c", "d", "d/a", "d/b", "d/e", "d/e/a", "f", "f/a", "old", "kept/old"]
+
+
+def tree(top):
+    found = {}
+    for parent, directories, files in os.walk(top):
+        for name in directories + files:
+            path = os.path.join(parent, name)
+            info = os.lstat(path)
+            if stat.S_ISREG(info.st_mode):
+                with open(path, "rb") as file:
+                    content = (info.st_size, hash(file.read()))
+            else:
+                content = os.readlink(path) if stat.S_ISLNK(info.st_mode) else None
+            found[os.path.relpath(path, top)] = (oct(info.st_mode), content)
+    return found
+
+
+def plant(top):
+    (top / "kept").mkdir()
+    for name in ("old", "kept/old"):
+        (top / name).write_bytes(random.Random(name).randbytes(1500 * KIB))
+
+
+class Side:
+    """One directory, with the descriptors that are open in it."""
+
+    def __init__(self, top):
+        self.top = top
+        self.open = {}
+
+    def do(self, action, *arguments):
+        try:
+            return getattr(self, action)(*arguments)
+        except OSError as error:
+            return errno.errorcode[error.errno]
+
+    def open_file(self, slot, name, flags):
+        self.close(slot)
+        self.open[slot] = os.open(self.top / name, flags | os.O_RDWR | os.O_NOFOLLOW, 0o644)
+
+    def close(self, slot):
+        if slot in self.open:
+            os.close(self.open.pop(slot))
+
+    def write(self, slot, data, offset):
+        return os.pwrite(self.open.get(slot, -1), data, offset)
+
+    def read(self, slot, size, offset):
+        data = os.pread(self.open.get(slot, -1), size, offset)
+        return len(data), hash(data)
+
+    def truncate(self, slot, size):
+        os.ftruncate(self.open.get(slot, -1), size)
+
+    def sync(self, slot):
+        os.fsync(self.open.get(slot, -1))
+
+    def size(self, slot):
+        return os.fstat(self.open.get(slot, -1)).st_size
+
+    def chmod(self, slot, mode):
+        os.fchmod(self.open.get(slot, -1), mode)
+
+    def mkdir(self, name):
+        os.mkdir(self.top / name)
+
+    def rmdir(self, name):
+        os.rmdir(self.top / name)
+
+    def unlink(self, name):
+        os.unlink(self.top / name)
+
+    def rename(self, name, other):
+        os.rename(self.top / name, self.top / other)
+
+    def link(self, name, other):
+        os.link(self.top / name, self.top / other, follow_symlinks=False)
+
+    def symlink(self, name):
+        os.symlink("nowhere", self.top / name)
+
+    def listing(self, name):
+        return sorted(os.listdir(self.top / name))
+
+
+def operation(rng):
+    slot, name, other = rng.randrange(4), rng.choice(NAMES), rng.choice(NAMES)
+    size = rng.choice([1, 100, 4 * KIB, 70 * KIB, 1100 * KIB]) + rng.randrange(3)
+    offset = rng.choice([0, rng.randrange(100), rng.randrange(3000 * KIB)])
+    flags = rng.choice([0, os.O_TRUNC, os.O_EXCL, os.O_APPEND]) | rng.choice([0] + [os.O_CREAT] * 3)
+    weighted = [
+        (14, ("open_file", slot, name, flags)),
+        (4, ("close", slot)),
+        (24, ("write", slot, rng.randbytes(size), offset)),
+        (14, ("read", slot, size * 2, offset)),
+        (4, ("truncate", slot, offset)),
+        (2, ("sync", slot)),
+        (3, ("size", slot)),
+        (1, ("chmod", slot, rng.choice([0o600, 0o644, 0o755]))),
+        (4, ("mkdir", name)),
+        (2, ("rmdir", name)),
+        (4, ("unlink", name)),
+        (8, ("rename", name, other)),
+        (2, ("link", name, other)),
+        (0.3, ("symlink", name)),
+        (2, ("listing", os.path.dirname(name))),
+    ]
+    return rng.choices([choice for _, choice in weighted], [weight for weight, _ in weighted])[0]
+
+
+AREAS = {
+    "roomy": {"memory": "192M", "ssd": "512M"},
+    "memory only, tiny": {"benefactors": "m:3M"},
+    "ssd only": {"benefactors": "s:8M"},
+    "mixed, slow drain": {"benefactors": "m:4M,s:6M,ms:3M+8M", "drain_rate": "60M"},
+}
+SEEDS = range(int(os.environ.get("NVM_TEST_SEEDS", "2")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", AREAS)
+def test_the_mount_and_the_drained_tree_match_a_plain_directory(staging, tmp_path, kind, seed):
+    rng = random.Random(f"{kind} {seed}")
+    plant(tmp_path)
+    plant(staging.pfs)
+    with staging.open(**AREAS[kind]) as area:
+        sides = [Side(tmp_path), Side(area.dir)]
+        try:
+            for step in range(1500):
+                chosen = operation(rng)
+                expected, found = (side.do(*chosen) for side in sides)
+                assert found == expected, f"step {step}: {str(chosen)[:80]}"
+                if step % 500 == 499:
+                    assert tree(area.dir) == tree(tmp_path)
+        finally:
+            for side in sides:
+                for slot in list(side.open):
+                    side.close(slot)
+    assert tree(staging.pfs) == tree(tmp_path)
+    assert staging.leftovers() == []

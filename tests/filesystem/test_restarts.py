@@ -1,0 +1,64 @@
+"""What was closed survives the death of a daemon, and the job goes on."""
+
+import hashlib
+import os
+import random
+import threading
+
+import psutil
+import pytest
+
+from harness.waiting import wait_until
+
+
+def digests(top):
+    return {path.name: hashlib.sha256(path.read_bytes()).digest() for path in top.iterdir()}
+
+
+@pytest.mark.parametrize(
+    "victims", [["manager"], ["redis"], ["benefactor"], ["manager", "redis", "benefactor"]], ids=str
+)
+def test_daemons_are_killed_while_the_job_writes(staging, victims):
+    rng, expected, kills = random.Random(1), {}, []
+    with staging.open(benefactors="m:6M,s:16M,ms:6M+16M", drain_rate="50M") as area:
+        done = threading.Event()
+
+        def kill_again_and_again():
+            while not done.wait(0.4):
+                for daemon in [each for role in victims for each in area.daemons(role)]:
+                    try:
+                        daemon.kill()
+                        kills.append(daemon.pid)
+                    except psutil.NoSuchProcess:
+                        pass
+                if len(kills) >= 4 * len(victims):
+                    done.set()
+
+        killer = threading.Thread(target=kill_again_and_again)
+        killer.start()
+        try:
+            while not done.is_set():
+                name, content = f"f{rng.randrange(8)}", rng.randbytes(rng.randrange(3 << 20))
+                (area.dir / "new").write_bytes(content)
+                os.rename(area.dir / "new", area.dir / name)
+                expected[name] = hashlib.sha256(content).digest()
+                assert (area.dir / name).read_bytes() == content
+        finally:
+            done.set()
+            killer.join()
+        assert digests(area.dir) == expected
+    assert digests(staging.pfs) == expected
+    assert staging.leftovers() == []
+
+
+def test_closed_files_outlive_the_mount(staging):
+    content = random.Random(2).randbytes(6 << 20)
+    area = staging.open(drain_rate="4M")
+    (area.dir / "closed").write_bytes(content)
+    (mount,) = area.daemons("mount")
+    mount.kill()
+    wait_until(lambda: not area.daemons("mount"), "the mount to die")
+    result = area.close()
+    assert (staging.pfs / "closed").read_bytes() == content
+    assert "lost its mount" in result.stderr
+    assert staging.leftovers() == []
