@@ -37,6 +37,7 @@ class Bench:
         return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
     def baseline(self, mode: str, directory: Path, mib: int) -> float:
+        os.sync()
         file = directory / f"baseline-{os.getpid()}"
         try:
             return self.burst(mode, file, mib)

@@ -60,7 +60,8 @@ def ssd(bench: Bench) -> list[Row]:
     direct, staged = [], []
     for _ in bench.repetitions(3):
         with public_directory() as disk:
-            direct.append(bench.baseline("direct", disk, size))
+            # Fresh blocks of a virtual disk are slow too.
+            direct.append(min(bench.baseline("direct", disk, size) for _ in range(3)))
         with slow_pfs(50 * MB, SHM) as pfs:
             with bench.area(memory=memory, ssd=2 * size, pfs=pfs.path) as area:
                 staged.append(bench.burst("write", area.dir / FILE, size))
