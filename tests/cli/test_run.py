@@ -1,10 +1,10 @@
 import json
 import signal
-from importlib.metadata import version
 
 import pytest
 
 from harness.waiting import wait_until
+from nvm_staging import __version__
 
 # Counts the SIGUSR1s and SIGINTs that it gets, until SIGTERM.
 COUNTER = """
@@ -18,7 +18,7 @@ while (number := signal.sigwait(wanted)) != signal.SIGTERM:
 
 
 def test_version(staging):
-    assert staging.cli("--version", check=True).stdout == f"nvm-staging {version('nvm-staging')}\n"
+    assert staging.cli("--version", check=True).stdout == f"nvm-staging {__version__}\n"
 
 
 @pytest.mark.parametrize("user", [None, "nobody"])

@@ -63,7 +63,8 @@ def test_requeue(cluster):
     cluster.run("scontrol", "requeue", job.id)
     wait_until(lambda: job.state == "PENDING" and cluster.idle(), "the first run to end")
     assert_arrived(cluster)
-    cluster.controller.run("scontrol", "update", f"job={job.id}", "StartTime=now")
+    # Not the usual two minutes; but slurmd skips the prolog of a job that is back within 2 s.
+    cluster.controller.run("scontrol", "update", f"job={job.id}", "StartTime=now+4")
     job.succeed(200)
     parts = [(cluster.pfs / name).read_bytes() for name in cluster.nodes]
     assert (cluster.pfs / "joined").read_bytes() == b"".join(parts)

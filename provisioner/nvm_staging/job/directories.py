@@ -29,6 +29,10 @@ class Directories:
         return f"{self.home}/run"
 
     @property
+    def socket(self) -> str:
+        return f"{self.run_dir}/keeper.sock"
+
+    @property
     def log(self) -> str:
         return f"{self.run_dir}/daemons.log"
 

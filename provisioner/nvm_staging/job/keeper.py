@@ -58,11 +58,13 @@ def spawn(places: Directories, log: int, **options: Any) -> "subprocess.Popen[by
         os.close(log)
 
 
-def await_socket(places: Directories, process: "subprocess.Popen[bytes]", timeout: float) -> None:
+def await_socket(places: Directories, alive: Callable[[], bool], timeout: float) -> None:
+    """Return when a new keeper listens, or never will."""
     deadline = time.monotonic() + timeout
-    while process.poll() is None and time.monotonic() < deadline:
-        if os.path.lexists(f"{places.run_dir}/keeper.sock"):
-            return
+    while alive() and time.monotonic() < deadline:
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(places.socket) == 0:
+                return
         time.sleep(0.002)
 
 
@@ -80,7 +82,7 @@ def ask(
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(timeout)
-            connection.connect(f"{places.run_dir}/keeper.sock")
+            connection.connect(places.socket)
             connection.sendall(json.dumps({"op": op, **arguments}).encode() + b"\n")
             while not data.endswith(b"\n"):
                 if timeout is not None and time.monotonic() - started > timeout:

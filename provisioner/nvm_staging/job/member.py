@@ -58,7 +58,7 @@ class Member:
         except BaseException:
             remove(self.places, [])
             raise
-        keeper.await_socket(self.places, self.process, area.start_timeout)
+        keeper.await_socket(self.places, lambda: self.process.poll() is None, area.start_timeout)
 
     def _provide(self, node: Node) -> dict[str, object]:
         local = preflight.inspect(self.area, node)
@@ -104,5 +104,8 @@ def _make_private(path: str) -> None:
     try:
         os.mkdir(path, 0o700)
     except OSError as error:
+        # Nodes may share /tmp, and then another has made the mount point.
+        if isinstance(error, FileExistsError) and os.lstat(path).st_uid == os.geteuid():
+            return
         parent = os.path.dirname(path)
         raise CannotStart(f"cannot make {path}: {error.strerror}; make {parent} writable") from None

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -93,17 +94,17 @@ def _plan(site: Site, settings: Settings, explicit: Sequence[Benefactor]) -> tup
 
 def _execute(command: Sequence[str], directory: str) -> int:
     try:
-        child = os.posix_spawnp(
-            command[0],
-            list(command),
-            os.environ | {"NVM_STAGING_DIR": directory},
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        child = subprocess.Popen(
+            command,
+            env=os.environ | {"NVM_STAGING_DIR": directory},
+            close_fds=False,
+            preexec_fn=supervisor.release_signals,
         )
     except OSError as error:
         say(f"cannot run {command[0]}: {error.strerror}; check its name and mode")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    return supervisor.wait_for(child)
+    child.returncode = supervisor.wait_for(child.pid)
+    return child.returncode
 
 
 def _stop_signal() -> int | None:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterator
 
 from nvm_staging.errors import say
 from nvm_staging.job.directories import PREFIX
@@ -20,40 +19,39 @@ def _write(path: str, value: object) -> None:
         file.write(str(value))
 
 
-def _hierarchies() -> Iterator[tuple[str, bool, bool]]:
-    """Each one's mount point, whether it is of version 2, and whether it controls memory."""
+def _hierarchies() -> dict[str, str | None]:
+    """Each one's mount point, and the file that limits memory in it, if it controls that."""
     with open("/proc/self/mounts", errors="replace") as mounts:
         rows = [line.split() for line in mounts]
+    found: dict[str, str | None] = {}
     for _, path, kind, options, *_ in rows:
-        if kind == "cgroup":
-            yield path, False, "memory" in options.split(",")
-        elif kind == "cgroup2":
-            yield path, True, os.path.exists(f"{path}/cgroup.controllers") and _has_memory(path)
-
-
-def _has_memory(root: str) -> bool:
-    with open(f"{root}/cgroup.subtree_control") as file:
-        return "memory" in file.read().split()
+        # The list includes mounts that later ones have covered.
+        if kind not in ("cgroup", "cgroup2") or not os.path.exists(f"{path}/cgroup.procs"):
+            continue
+        if os.path.exists(control := f"{path}/cgroup.subtree_control"):
+            with open(control) as file:
+                found[path] = "memory.max" if "memory" in file.read().split() else None
+        else:
+            found[path] = "memory.limit_in_bytes" if "memory" in options.split(",") else None
+    return found
 
 
 def _leave_slurmd(area: str, limit: int) -> str | None:
-    """Returns the cgroup made for the area. A restart of slurmd would kill all in its own."""
-    hierarchies = list(_hierarchies())
+    """Returns the cgroup made for the area. A restart of slurmd may kill all in its own."""
+    hierarchies = _hierarchies()
     # The area's own goes where memory is controlled; in the others, the root will do.
-    own = max(hierarchies, key=lambda each: (each[2], each[1]), default=None)
+    roots = sorted(hierarchies, key=lambda root: hierarchies[root] is not None)
     made = None
-    for hierarchy in hierarchies:
-        root, unified, has_memory = hierarchy
+    for root in roots:
         try:
-            if hierarchy is own:
-                root = f"{root}/{PREFIX}{area}"
-                os.makedirs(root, exist_ok=True)
-                made = root
-                if has_memory:
-                    _write(f"{root}/memory.{'max' if unified else 'limit_in_bytes'}", limit)
-            _write(f"{root}/cgroup.procs", os.getpid())
+            if root == roots[-1]:
+                os.makedirs(f"{root}/{PREFIX}{area}", exist_ok=True)
+                made = f"{root}/{PREFIX}{area}"
+                if hierarchies[root]:
+                    _write(f"{made}/{hierarchies[root]}", limit)
+            _write(f"{made or root}/cgroup.procs", os.getpid())
         except OSError as error:
-            say(f"warning: area {area} cannot enter the cgroup {root}: {error.strerror}")
+            say(f"warning: area {area} cannot enter its cgroup in {root}: {error.strerror}")
     return made
 
 

@@ -12,6 +12,7 @@ import subprocess
 from nvm_staging.errors import BadInput, CannotStart, StagingError, say
 from nvm_staging.job import directories, keeper, preflight
 from nvm_staging.job.area import Area, Node, absolute, plan
+from nvm_staging.job.directories import Directories
 from nvm_staging.job.slurm import confinement, epilog, mounts, state
 from nvm_staging.job.slurm.credentials import as_user
 from nvm_staging.job.slurm.request import FLAG_PREFIX, VARIABLE, Request
@@ -145,11 +146,14 @@ def _start(job: State, area: Area, rules: Site) -> None:
         os.close(fuse)
     job.keeper = (process.pid, confinement.start_time(process.pid) or 0)
     job.save()
-    keeper.await_socket(places, process, MOUNT_SECONDS)
-    if job.failure is None:
-        # Only to wait: the steps ask for the verdict themselves.
-        with contextlib.suppress(StagingError):
-            as_user(job, lambda: keeper.ask(places, "mounted"), MOUNT_SECONDS)
+    with contextlib.suppress(StagingError):
+        as_user(job, lambda: _await_mount(places, process.pid), MOUNT_SECONDS)
+
+
+def _await_mount(places: Directories, pid: int) -> None:
+    """Only waits: the job's steps ask for the verdict themselves."""
+    keeper.await_socket(places, lambda: confinement.start_time(pid) is not None, MOUNT_SECONDS)
+    keeper.ask(places, "mounted")
 
 
 def main(arguments: dict[str, str]) -> None:
