@@ -103,7 +103,8 @@ impl Drain {
         let tasks = plan::tasks(layers, &self.limits);
         if !tasks.is_empty() {
             // A write that is still running could land on top of a newer one.
-            for benefactor in std::mem::take(&mut *self.unaccounted.lock()) {
+            let unaccounted = std::mem::take(&mut *self.unaccounted.lock());
+            for benefactor in unaccounted {
                 if self.benefactors.call::<()>(benefactor, &Request::Quiesce).is_err() {
                     self.unaccounted.lock().insert(benefactor);
                 }

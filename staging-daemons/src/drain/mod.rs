@@ -104,7 +104,7 @@ impl Drain {
                 }
                 Err(fault) => {
                     self.progress.failed(fault);
-                    pause = (pause * 2).clamp(Duration::from_millis(20), Duration::from_secs(2));
+                    pause = (pause * 2).clamp(Duration::from_millis(20), Duration::from_secs(1));
                     std::thread::sleep(pause);
                 }
             }

@@ -21,11 +21,25 @@ pub struct Progress {
 struct Inner {
     /// Entries up to here are applied and synced.
     durable: Seq,
-    failure: Option<(Fault, Instant)>,
+    failure: Option<Failure>,
     busy_since: Instant,
     recent: VecDeque<(Instant, u64)>,
     /// When the bytes allowed so far are paid for.
     paid_until: Instant,
+}
+
+#[derive(Clone)]
+struct Failure {
+    fault: Fault,
+    first: Instant,
+    last: Instant,
+}
+
+impl Failure {
+    /// An old failure does not count: the attempt after it may be long, and going well.
+    fn outlasts(&self, patience: Duration) -> bool {
+        self.last - self.first > patience && self.last.elapsed() < Duration::from_secs(3)
+    }
 }
 
 impl Progress {
@@ -83,11 +97,12 @@ impl Progress {
 
     pub(super) fn failed(&self, fault: Fault) {
         let mut inner = self.inner.lock();
-        if inner.failure.as_ref().is_none_or(|(before, _)| *before != fault) {
+        if inner.failure.as_ref().is_none_or(|before| before.fault != fault) {
             tracing::warn!("the drain will try again: {fault}");
         }
-        let since = inner.failure.as_ref().map_or_else(Instant::now, |(_, since)| *since);
-        inner.failure = Some((fault, since));
+        let last = Instant::now();
+        let first = inner.failure.as_ref().map_or(last, |before| before.first);
+        inner.failure = Some(Failure { fault, first, last });
     }
 
     pub fn bytes_per_second(&self) -> Option<f64> {
@@ -99,17 +114,17 @@ impl Progress {
     }
 
     pub fn failure(&self) -> Option<Fault> {
-        self.inner.lock().failure.as_ref().map(|(fault, _)| fault.clone())
+        self.inner.lock().failure.as_ref().map(|failure| failure.fault.clone())
     }
 
     /// Fails when writers that wait for room should give up.
     pub fn health(&self) -> Outcome<()> {
-        let Some((fault, since)) = self.inner.lock().failure.clone() else { return Ok(()) };
-        match fault.errno {
-            libc::ENOSPC | libc::EDQUOT if since.elapsed() > WRITER_PATIENCE_WHEN_FULL => {
-                Err(fault)
+        let Some(failure) = self.inner.lock().failure.clone() else { return Ok(()) };
+        match failure.fault.errno {
+            libc::ENOSPC | libc::EDQUOT if failure.outlasts(WRITER_PATIENCE_WHEN_FULL) => {
+                Err(failure.fault)
             }
-            _ if since.elapsed() > WRITER_PATIENCE => Err(Fault::io(fault.message)),
+            _ if failure.outlasts(WRITER_PATIENCE) => Err(Fault::io(failure.fault.message)),
             _ => Ok(()),
         }
     }
@@ -120,8 +135,8 @@ impl Progress {
         self.changed.wait_while_for(&mut inner, |inner| inner.durable < seq, wait);
         match &inner.failure {
             _ if inner.durable >= seq => Ok(true),
-            Some((fault, since)) if since.elapsed() > FLUSH_PATIENCE => {
-                Err(Fault::io(fault.to_string()))
+            Some(failure) if failure.outlasts(FLUSH_PATIENCE) => {
+                Err(Fault::io(failure.fault.to_string()))
             }
             _ => Ok(false),
         }

@@ -31,7 +31,10 @@ enum Request {
 
 pub(super) fn start(keeper: Arc<Keeper>) -> Result<()> {
     let path = keeper.config.run_dir.join("keeper.sock");
-    let listener = UnixListener::bind(&path)
+    // Under its name only once it listens, as a refused connection means a dead keeper.
+    let draft = path.with_extension("new");
+    let listener = UnixListener::bind(&draft)
+        .and_then(|listener| std::fs::rename(&draft, &path).map(|()| listener))
         .with_context(|| format!("cannot listen on {}", path.display()))?;
     threads::spawn("control", move || {
         for stream in listener.incoming().flatten() {

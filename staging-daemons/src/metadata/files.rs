@@ -43,6 +43,9 @@ impl State {
         inode.opens += 1;
         inode.writers += u32::from(write);
         inode.direct += u32::from(direct);
+        if direct {
+            inode.cached = Default::default();
+        }
         if how.truncate && !direct {
             self.truncate(ino, 0, now);
         }

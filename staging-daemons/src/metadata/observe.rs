@@ -64,7 +64,7 @@ impl State {
     }
 
     fn follows_pfs(&self, inode: &Inode) -> bool {
-        inode.attr.nlink > 0 && (inode.direct > 0 || !self.is_staged(inode))
+        inode.attr.nlink > 0 && !self.is_staged(inode)
     }
 
     /// The path to look at before the name is used, unless the job's own changes decide.
@@ -87,7 +87,8 @@ impl State {
     }
 
     pub fn inode_to_check(&self, ino: Ino) -> Outcome<Option<PathBuf>> {
-        Ok(self.follows_pfs(self.inode(ino)?).then(|| self.path(ino)).flatten())
+        let inode = self.inode(ino)?;
+        Ok(self.path(ino).filter(|_| inode.direct > 0 || self.follows_pfs(inode)))
     }
 
     pub fn saw_name(&mut self, place: &Place, seen: Option<Sighting>) {
@@ -131,6 +132,10 @@ impl State {
         }
         if self.follows_pfs(inode) {
             self.take_attr(ino, seen);
+        } else if inode.direct > 0 {
+            // Its bytes pass straight through, while its names and mode may be staged.
+            let inode = self.inodes.edit_unstored(&ino);
+            (inode.attr.size, inode.attr.mtime) = (seen.attr.size, seen.attr.mtime);
         }
         true
     }
