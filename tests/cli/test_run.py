@@ -79,6 +79,8 @@ def test_the_data_arrives_even_if_run_is_killed(staging):
     area.command.finish()
     wait_until(lambda: not staging.processes(), "the daemons to end")
     assert (staging.pfs / "f").stat().st_size == 4 << 20
+    staging.run("true")
+    assert staging.leftovers() == list(staging.ssd.iterdir()) == []
 
 
 def test_bypass_writes_straight_to_the_pfs(staging):

@@ -107,6 +107,8 @@ def test_one_node_without_fuse_fails_the_job_or_makes_it_bypass(cluster):
     try:
         job = cluster.sbatch("touch ran", "--nvm-staging", "-N3")
         assert_does_not_start(cluster, job, "n3", "no /dev/fuse", "modprobe")
+        job = cluster.sbatch("nvm-staging run --memory=6M -- touch ran", "-N3")
+        assert_does_not_start(cluster, job, "n3", "no /dev/fuse", "modprobe")
         script = """srun sh -c 'echo "$NVM_STAGING_DIR" > "$NVM_STAGING_DIR/$(hostname)"'"""
         job = cluster.sbatch(script, "--nvm-staging-on-failure=bypass", "-N3").succeed()
     finally:

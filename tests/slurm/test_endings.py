@@ -42,6 +42,14 @@ def test_scancel_while_the_area_starts(cluster):
     assert job.wait(60).state == "CANCELLED"
 
 
+def test_scancel_of_run(cluster):
+    (cluster.pfs / "inner.sh").write_text(WRITE + "exec sleep 600")
+    job = started(cluster, "exec nvm-staging run --memory=9M --drain-rate=6M -- sh inner.sh", "-N3")
+    cluster.run("scancel", job.id)
+    assert job.wait().state == "CANCELLED"
+    assert_arrived(cluster)
+
+
 def test_the_time_limit(cluster):
     job = started(cluster, WRITE + "srun sleep 600", "--time=1", *SLOW)
     # The least limit is a minute; a job can be given less only once it runs.

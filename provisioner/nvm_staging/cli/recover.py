@@ -6,7 +6,7 @@ import typer
 
 from nvm_staging.cli.options import Config, Job, SsdDirs
 from nvm_staging.errors import BadInput, StagingError, say
-from nvm_staging.job import discovery, messages, recovery
+from nvm_staging.job import discovery, member, messages, recovery
 from nvm_staging.policy import site
 
 
@@ -16,6 +16,7 @@ def recover(job: Job = None, ssd_dirs: SsdDirs = None, config: Config = None) ->
     for path in ssd_dirs or ():
         if not os.path.isdir(path):
             raise BadInput(f"--ssd-dir={path} is not a directory; name the one that the job used")
+    member.sweep()
     areas = discovery.with_data([*map(os.path.abspath, ssd_dirs or ()), *rules.ssd_dirs()])
     areas = [found for found in areas if job is None or found.belongs_to(job)]
     hint = "run this on the job's node, and name its SSD with --ssd-dir"

@@ -33,6 +33,10 @@ class Directories:
         return f"{self.run_dir}/keeper.sock"
 
     @property
+    def result(self) -> str:
+        return f"{self.run_dir}/result.json"
+
+    @property
     def log(self) -> str:
         return f"{self.run_dir}/daemons.log"
 

@@ -46,7 +46,13 @@ def _read(patterns: Iterable[str]) -> Iterator[Found]:
 
 
 def running() -> list[Found]:
-    return list(_read(f"{home}/keeper.json" for home in _HOMES))
+    found = _read(f"{home}/keeper.json" for home in _HOMES)
+    return [each for each in found if not os.path.exists(each.places.result)]
+
+
+def ended_without_root() -> list[Found]:
+    found = _read([f"{SHARED_MEMORY}/{PREFIX}*/keeper.json"])
+    return [each for each in found if os.path.exists(each.places.result)]
 
 
 def with_data(ssd_parents: Iterable[str]) -> list[Found]:

@@ -130,7 +130,7 @@ class Outcome:
 def outcome(places: Directories) -> Outcome:
     """What a keeper that has exited left. In doubt, everything is kept."""
     try:
-        with open(f"{places.run_dir}/result.json") as file:
+        with open(places.result) as file:
             result = json.load(file)
         return Outcome(result["drained"], result["error"], result["summary"], list(result["kept"]))
     except (OSError, ValueError, KeyError, TypeError):

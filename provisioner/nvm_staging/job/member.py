@@ -1,6 +1,7 @@
 """One node's part in an area that runs without root."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import socket
@@ -8,7 +9,7 @@ import subprocess
 from collections.abc import Callable
 
 from nvm_staging.errors import CannotStart, say
-from nvm_staging.job import directories, keeper, messages, preflight, programs
+from nvm_staging.job import directories, discovery, keeper, messages, preflight, programs
 from nvm_staging.job.area import Area, Node
 from nvm_staging.job.directories import PREFIX, SHARED_MEMORY, Directories
 from nvm_staging.policy.units import MIB
@@ -37,14 +38,29 @@ def remove(places: Directories, kept: list[str]) -> None:
     directories.remove_empty([places.mount_point, places.home])
 
 
+def _claim(home: str) -> None:
+    """Mark an area as looked after until this process ends; raises if it is already."""
+    fcntl.flock(os.open(home, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def sweep() -> None:
+    """Clean up after keepers that went on to the end when their `run` was killed."""
+    for found in discovery.ended_without_root():
+        with contextlib.suppress(OSError):
+            _claim(found.places.home)
+            remove(found.places, keeper.outcome(found.places).kept)
+
+
 class Member:
     """Starts this node's keeper; if the node cannot take part, one that tells the others so."""
 
     def __init__(self, area: Area, node: Node) -> None:
+        sweep()
         self.area = area
         home = f"{SHARED_MEMORY}/{PREFIX}{area.name}"
         _make_private(home)
         self.places = Directories(home)
+        _claim(home)
         try:
             try:
                 local = self._provide(node)

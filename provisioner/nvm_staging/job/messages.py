@@ -23,8 +23,9 @@ def backlog(status: keeper.Reply) -> str:
 class Progress:
     """Call it often during a drain; it speaks now and then."""
 
-    def __init__(self, places: Directories) -> None:
+    def __init__(self, places: Directories, note: str = "") -> None:
         self.places = places
+        self.note = note
         self.due = time.monotonic() + FIRST_REPORT_SECONDS
 
     def __call__(self) -> None:
@@ -36,7 +37,8 @@ class Progress:
         except keeper.NoAnswer:
             return
         if reply["ok"]:
-            say(backlog(reply["status"]))
+            say(backlog(reply["status"]) + self.note)
+            self.note = ""
 
 
 def say_warnings(summary: keeper.Reply | None) -> None:

@@ -8,8 +8,12 @@ from nvm_staging.job.slurm.state import State
 
 def _drain(job: State) -> None:
     """Signals stay held: after a cancel this goes on until SIGKILL, and then the epilog does."""
+    note = (
+        f"; should the job be killed, the drain gets {job.stop_timeout} s more, "
+        f"and the rest is kept for 'nvm-staging recover {job.area}'"
+    )
     try:
-        reply = keeper.ask(job.places, "drain", tick=messages.Progress(job.places))
+        reply = keeper.ask(job.places, "drain", tick=messages.Progress(job.places, note))
     except keeper.NoAnswer as error:
         reply = {"ok": False, "error": str(error)}
     if not reply["ok"]:

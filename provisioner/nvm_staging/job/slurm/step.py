@@ -2,12 +2,26 @@
 
 import contextlib
 import os
+import re
 import sys
 
 from nvm_staging.errors import CannotStart, say
-from nvm_staging.job import keeper, messages
+from nvm_staging.job import keeper, messages, programs
 from nvm_staging.job.slurm import state
 from nvm_staging.job.slurm.state import State
+
+
+def _explain(error: CannotStart) -> str:
+    """Without PrologFlags=Alloc the other nodes never start, which looks like a broken network."""
+    import subprocess
+
+    if scontrol := programs.find("scontrol"):
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            shown = subprocess.check_output([scontrol, "show", "config"], timeout=5)
+            flags = re.search(rb"(?m)^PrologFlags\s*=(.*)", shown)
+            if flags and b"Alloc" not in flags[1]:
+                return f"{error}; the site must set PrologFlags=Alloc"
+    return str(error)
 
 
 def _await_mount(job: State) -> str:
@@ -33,7 +47,8 @@ def main(arguments: dict[str, str]) -> None:
         directory = _await_mount(job)
     except CannotStart as error:
         if speaks:
-            say(messages.bypass(error, job.dir) if job.bypass else f"staging cannot start: {error}")
+            cause = _explain(error)
+            say(messages.bypass(cause, job.dir) if job.bypass else f"staging cannot start: {cause}")
         if not job.bypass:
             sys.exit(error.exit_code)
         directory = job.dir
