@@ -21,6 +21,9 @@ impl Drain {
         while let Some(entry) =
             self.ledger.read(|state| state.head().filter(|_| state.area().applied < cut).cloned())
         {
+            if self.recovering {
+                self.spare_newer_files(&entry)?;
+            }
             let done = match &entry {
                 Entry::Publish { ino, layer, at } => self.publish(*ino, *layer, at)?,
                 _ => self.change_names(&entry).map(|()| true)?,
@@ -206,7 +209,7 @@ impl Drain {
                 };
                 let action = || format!("cannot change the attributes of {}", path.display());
                 let synced_with = if ino == Ino::ROOT { path.join("entry") } else { path.clone() };
-                self.step(&[&synced_with], None, || {
+                self.step(&[&synced_with], Some(&path), || {
                     self.tolerate(pfs::change_attributes(&path, kind, change), action)
                 })
             }

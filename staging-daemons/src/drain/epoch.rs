@@ -6,7 +6,7 @@ use crate::extent::Extent;
 use crate::fault::{During, Outcome};
 use crate::ids::{LayerId, Seq};
 use crate::metadata::records::Shadow;
-use crate::protocol::attributes::Name;
+use crate::protocol::attributes::{Name, Time};
 use crate::protocol::benefactor::Request;
 use parking_lot::Mutex;
 use std::fs;
@@ -118,6 +118,7 @@ impl Drain {
         // An open file may have been overwritten, truncated or removed since the plan was made.
         let extents = self.ledger.change(|state| {
             let extents = state.still_dirty(task.layer, &task.extents);
+            state.edit_area().wrote_at = Time::now();
             extents.last().inspect(|last| state.extend_shadow(task.layer, last.end()));
             extents
         });

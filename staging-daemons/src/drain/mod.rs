@@ -3,6 +3,7 @@
 
 mod apply;
 mod epoch;
+mod newer;
 mod pfs;
 mod plan;
 mod progress;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 pub struct Drain {
     pub progress: Progress,
     dir: PathBuf,
+    recovering: bool,
     ledger: Arc<Ledger>,
     benefactors: Arc<Benefactors>,
     limits: plan::Limits,
@@ -45,6 +47,7 @@ impl Drain {
         Self {
             progress: Progress::new(config.drain_rate),
             dir: config.dir.clone(),
+            recovering: config.recovering,
             limits: plan::Limits::new(members, config.drain_rate),
             crowded: Mutex::default(),
             unaccounted: Mutex::new(unaccounted.collect()),

@@ -171,7 +171,7 @@ impl Drain {
 
     fn warn_of_removal(&self, path: &Path) {
         self.warn(format!(
-            "{} was removed from outside the job, and now has only the job's changes",
+            "{} has only the job's changes, as the file that they were made to is gone",
             path.display()
         ));
     }

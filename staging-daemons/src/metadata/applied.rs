@@ -49,7 +49,7 @@ impl State {
                     self.edit_area().moves += 1;
                 }
             }
-            Entry::SetAttr { .. } => {}
+            Entry::SetAttr { ino, .. } => self.identify(*ino, seen),
         }
         for place in entry.places() {
             if self
@@ -73,7 +73,8 @@ impl State {
     fn identify(&mut self, ino: Ino, seen: Option<Sighting>) {
         let inode = self.inodes.edit(&ino);
         inode.generation += 1;
-        if let Some(Sighting { identity, .. }) = seen {
+        if let Some(Sighting { identity, attr }) = seen {
+            inode.stamp = (attr.size, attr.mtime);
             inode.identity = Some(identity);
             if inode.linked {
                 self.by_identity.insert(identity, ino);

@@ -5,7 +5,7 @@ use super::{Maker, State};
 use crate::extent::{END_OF_FILES, Extent};
 use crate::fault::{Outcome, refuse};
 use crate::ids::{HandleId, Ino, LayerId, NodeId};
-use crate::protocol::attributes::{AttrChange, Kind, Name, Place, Time};
+use crate::protocol::attributes::{AttrChange, Kind, Place, Time};
 use crate::protocol::manager::{Event, Opened, Opening, Writes};
 
 impl State {
@@ -286,7 +286,6 @@ impl State {
 
     /// The files that killed writers left, each with the name it would get beside an older file.
     pub fn abandoned(&self) -> Vec<(Ino, Place)> {
-        const SUFFIX: &[u8] = b".partial";
         let left = self.changed.iter().filter(|ino| self.is_abandoned(**ino));
         let named = left
             .map(|ino| (*ino, &self.inodes[ino]))
@@ -294,9 +293,9 @@ impl State {
         named
             .map(|(ino, inode)| {
                 let Place { parent, name } = &inode.name;
-                let stem = &name.0[..name.0.len().min(Name::LONGEST - SUFFIX.len())];
+
                 let parent = if self.inodes.contains_key(parent) { *parent } else { Ino::ROOT };
-                (ino, Place { parent, name: Name([stem, SUFFIX].concat()) })
+                (ino, Place { parent, name: name.with_suffix(".partial") })
             })
             .collect()
     }

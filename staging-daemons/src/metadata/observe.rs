@@ -36,6 +36,7 @@ impl Inode {
             places: Vec::new(),
             aside: false,
             identity: None,
+            stamp: Default::default(),
             device,
             announced: false,
             linked: false,
@@ -135,7 +136,8 @@ impl State {
         } else if inode.direct > 0 {
             // Its bytes pass straight through, while its names and mode may be staged.
             let inode = self.inodes.edit_unstored(&ino);
-            (inode.attr.size, inode.attr.mtime) = (seen.attr.size, seen.attr.mtime);
+            inode.stamp = (seen.attr.size, seen.attr.mtime);
+            (inode.attr.size, inode.attr.mtime) = inode.stamp;
         }
         true
     }
@@ -145,6 +147,7 @@ impl State {
         if (inode.attr.size, inode.attr.mtime) != (seen.attr.size, seen.attr.mtime) {
             inode.cached = ExtentMap::default();
         }
+        inode.stamp = (seen.attr.size, seen.attr.mtime);
         let aside = u32::from(inode.aside);
         inode.attr = Attr { nlink: seen.attr.nlink.saturating_sub(aside), ..seen.attr };
         if seen.attr.nlink > 1 && seen.attr.kind != Kind::Directory {

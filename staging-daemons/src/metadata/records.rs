@@ -3,7 +3,7 @@
 
 use crate::extent::{Extent, ExtentMap};
 use crate::ids::{Ino, LayerId, NodeId, Seq};
-use crate::protocol::attributes::{Attr, AttrChange, Name, Place};
+use crate::protocol::attributes::{Attr, AttrChange, Name, Place, Time};
 use serde::{Deserialize, Serialize};
 
 pub const FORMAT: u32 = 1;
@@ -23,6 +23,8 @@ pub struct Area {
     pub moves: u64,
     /// Whether the area started, once that is known.
     pub verdict: Option<Result<(), String>>,
+    /// When the drain last started to write something.
+    pub wrote_at: Time,
     pub pfs_bytes: u64,
     pub stall_seconds: f64,
     pub drain_seconds: f64,
@@ -53,6 +55,8 @@ pub struct Inode {
     pub aside: bool,
     /// Its PFS file, once it has one.
     pub identity: Option<Identity>,
+    /// That file's size and time when it was last seen or written.
+    pub stamp: (u64, Time),
     /// The device that it is, or will be, on.
     pub device: u64,
     /// It is on the PFS, or an entry will put it there.

@@ -12,7 +12,7 @@ use crate::protocol::manager::Found;
 use crate::wire::{decode, encode};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(super) const EXTENTS: &str = "extents";
 const MOST_NOTES: usize = 1000;
@@ -27,6 +27,8 @@ pub struct State {
     /// Shadows of layers that were dropped, and files kept aside for nobody.
     pub(super) litter: Table<Name, ()>,
     pub(super) received: Table<BenefactorId, u64>,
+    /// Names that `recover` leaves to newer files, and the names that it uses instead.
+    diverted: Table<Place, Name>,
     notes: Table<u64, Note>,
     pub replies: Table<u64, Reply>,
     /// Extents are stored as batches of edits, but held only as the layers' maps.
@@ -57,6 +59,7 @@ impl State {
             journal: Table::new("journal"),
             litter: Table::new("litter"),
             received: Table::new("received"),
+            diverted: Table::new("diverted"),
             notes: Table::new("notes"),
             replies: Table::new("replies"),
             extent_changes: Vec::new(),
@@ -77,7 +80,7 @@ impl State {
         assert_eq!(ino, Ino::ROOT);
     }
 
-    fn tables(&mut self) -> [&mut dyn Stored; 10] {
+    fn tables(&mut self) -> [&mut dyn Stored; 11] {
         [
             &mut self.area,
             &mut self.inodes,
@@ -87,6 +90,7 @@ impl State {
             &mut self.journal,
             &mut self.litter,
             &mut self.received,
+            &mut self.diverted,
             &mut self.notes,
             &mut self.replies,
         ]
@@ -202,14 +206,22 @@ impl State {
             let Some(place) = inode.places.first() else {
                 return (at == ino && inode.aside).then(|| self.aside_path(ino));
             };
-            names.push(place.name.as_path());
+            names.push(self.name_on_pfs(place));
             at = place.parent;
         }
         Some(names.into_iter().rev().collect())
     }
 
     pub fn path_of(&self, place: &Place) -> Option<PathBuf> {
-        Some(self.path(place.parent)?.join(place.name.as_path()))
+        Some(self.path(place.parent)?.join(self.name_on_pfs(place)))
+    }
+
+    fn name_on_pfs<'a>(&'a self, place: &'a Place) -> &'a Path {
+        self.diverted.get(place).unwrap_or(&place.name).as_path()
+    }
+
+    pub fn divert(&mut self, place: &Place, to: Name) {
+        self.diverted.insert(place.clone(), to);
     }
 
     pub fn aside_path(&self, ino: Ino) -> PathBuf {

@@ -21,6 +21,12 @@ impl Name {
         Self(text.as_ref().as_bytes().to_vec())
     }
 
+    /// Shortened if it has to be.
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        let stem = &self.0[..self.0.len().min(Self::LONGEST - suffix.len())];
+        Self([stem, suffix.as_bytes()].concat())
+    }
+
     pub fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }

@@ -1,0 +1,78 @@
+//! By the time that `recover` runs, a later job may have written the same names. Its files are
+//! never replaced, moved or removed: the dead area's entries use `NAME.recovered` instead.
+
+use super::Drain;
+use crate::fault::Outcome;
+use crate::ids::Ino;
+use crate::metadata::Sighting;
+use crate::metadata::records::{Entry, Shadow};
+use crate::protocol::attributes::{Kind, Place};
+use std::fs;
+
+/// How long after its start one of the drain's own writes may have landed, by the PFS's clock.
+const WRITE_SECONDS: i64 = 60;
+
+impl Drain {
+    pub(super) fn spare_newer_files(&self, entry: &Entry) -> Outcome<()> {
+        match entry {
+            Entry::Publish { ino, layer, at } => {
+                let (place, shadow, shadow_path) = self.ledger.read(|state| {
+                    let place = state.inode(*ino)?.places.first().unwrap_or(at).clone();
+                    let shadow = state.layer(*layer).map(|layer| layer.shadow);
+                    Outcome::Ok((place, shadow, self.dir.join(state.shadow_path(*layer))))
+                })?;
+                if shadow == Some(Shadow::Complete) && !shadow_path.exists() {
+                    return Ok(());
+                }
+                self.spare(&place, Some(*ino), shadow == Some(Shadow::InPlace))
+            }
+            Entry::Remove { ino, at } | Entry::Link { ino, at } | Entry::Make { ino, at, .. } => {
+                self.spare(at, Some(*ino), false)
+            }
+            Entry::Rename { ino, from, to, replaced } => {
+                self.spare(from, Some(*ino), false)?;
+                let pending = fs::symlink_metadata(self.locate(from)?).is_ok();
+                self.spare(to, if pending { *replaced } else { Some(*ino) }, false)
+            }
+            Entry::SetAttr { ino, .. } => {
+                let place = self
+                    .ledger
+                    .read(|state| state.inode(*ino).map(|inode| inode.places.first().cloned()))?;
+                place
+                    .filter(|_| *ino != Ino::ROOT)
+                    .map_or(Ok(()), |place| self.spare(&place, Some(*ino), false))
+            }
+        }
+    }
+
+    /// Diverts the name if it has a regular file other than `expected` as the area last knew it.
+    fn spare(&self, place: &Place, expected: Option<Ino>, half_written: bool) -> Outcome<()> {
+        let path = self.locate(place)?;
+        let seen = fs::symlink_metadata(&path).ok().map(|stat| Sighting::from(&stat));
+        let Some(Sighting { attr, identity }) = seen.filter(|seen| seen.attr.kind == Kind::File)
+        else {
+            return Ok(());
+        };
+        let unchanged = self.ledger.read(|state| {
+            let by_the_drain =
+                half_written && attr.ctime.seconds <= state.area().wrote_at.seconds + WRITE_SECONDS;
+            expected.and_then(|ino| state.inode(ino).ok()).is_some_and(|inode| {
+                // Device numbers may change at a reboot.
+                inode.identity.is_some_and(|known| known.inode == identity.inode)
+                    && (inode.stamp == (attr.size, attr.mtime) || by_the_drain)
+            })
+        });
+        if unchanged {
+            return Ok(());
+        }
+        let suffixes = std::iter::once(".recovered".into())
+            .chain((2..).map(|n: u32| format!(".recovered.{n}")));
+        let mut names = suffixes.map(|suffix: String| place.name.with_suffix(&suffix));
+        let free = names
+            .find(|name| fs::symlink_metadata(path.with_file_name(name.as_path())).is_err())
+            .expect("there is no end to the names");
+        self.warn(format!("{} has changed since and is left as it is; what the job wrote to it, if anything, is in {}", path.display(), free.as_path().display()));
+        self.ledger.change(|state| state.divert(place, free));
+        Ok(())
+    }
+}
