@@ -27,7 +27,7 @@ def test_a_shared_file_is_written_in_strides_from_three_nodes(cluster):
 
 
 def test_one_rank_can_use_the_whole_area(cluster):
-    script = 'head -c 30M /dev/urandom | tee copy > "$NVM_STAGING_DIR/f"'
+    script = 'head -c 30M /dev/urandom > copy; dd if=copy of="$NVM_STAGING_DIR/f" bs=1M'
     flags = ["--nvm-staging-memory=12M", "--nvm-staging-ssd=0", "--nvm-staging-drain-rate=8M"]
     cluster.sbatch(script, "-N3", "--nvm-staging-summary=summary.json", *flags).succeed()
     summary = json.loads((cluster.pfs / "summary.json").read_text())

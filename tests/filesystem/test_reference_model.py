@@ -44,6 +44,8 @@ class Side:
             return getattr(self, action)(*arguments)
         except OSError as error:
             return errno.errorcode[error.errno]
+        except KeyError:
+            return "not open"
 
     def open_file(self, slot, name, flags):
         self.close(slot)
@@ -54,23 +56,23 @@ class Side:
             os.close(self.open.pop(slot))
 
     def write(self, slot, data, offset):
-        return os.pwrite(self.open.get(slot, -1), data, offset)
+        return os.pwrite(self.open[slot], data, offset)
 
     def read(self, slot, size, offset):
-        data = os.pread(self.open.get(slot, -1), size, offset)
+        data = os.pread(self.open[slot], size, offset)
         return len(data), hash(data)
 
     def truncate(self, slot, size):
-        os.ftruncate(self.open.get(slot, -1), size)
+        os.ftruncate(self.open[slot], size)
 
     def sync(self, slot):
-        os.fsync(self.open.get(slot, -1))
+        os.fsync(self.open[slot])
 
     def size(self, slot):
-        return os.fstat(self.open.get(slot, -1)).st_size
+        return os.fstat(self.open[slot]).st_size
 
     def chmod(self, slot, mode):
-        os.fchmod(self.open.get(slot, -1), mode)
+        os.fchmod(self.open[slot], mode)
 
     def mkdir(self, name):
         os.mkdir(self.top / name)
