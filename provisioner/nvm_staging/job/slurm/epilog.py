@@ -57,7 +57,10 @@ def _release(job: State) -> None:
         mounts.detach(places.home)
         directories.remove_empty([places.home])
         job.memory = 0
-    if job.ssd_dirs or os.path.lexists(places.home):
+    # A daemon that a hung PFS held in the kernel may have outlived the epilog.
+    cgroups = [job.cgroup] if job.cgroup else []
+    directories.remove_empty(cgroups)
+    if any(map(os.path.lexists, [places.home, *job.ssd_dirs, *cgroups])):
         job.save()
     else:
         os.unlink(job.path)
