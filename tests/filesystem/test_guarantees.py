@@ -53,7 +53,7 @@ def test_a_marker_never_precedes_its_checkpoint_and_the_last_one_is_never_remove
 @pytest.mark.parametrize(
     "writer",
     [
-        "python3 -c \"import os; os.write(os.open('$f', 0o1101), b'half'); os.kill(os.getpid(), 9)\"",
+        "python3 -c \"import os; os.write(os.open('$f', 0o1101), b'half'); os.abort()\"",
         "sh -c 'printf half; kill -9 $$' > $f",
     ],
     ids=["opens it", "is redirected"],
@@ -62,7 +62,8 @@ def test_a_killed_writer_replaces_nothing(staging, writer):
     (staging.pfs / "old").write_text("good")
     summary = staging.root / "home/summary.json"
     staging.run(
-        f'cd "$NVM_STAGING_DIR"; for f in old new; do {writer} || true; done; echo x > later',
+        f"""ulimit -c 0; cd "$NVM_STAGING_DIR"
+        for f in old new; do {writer} || true; done; echo x > later""",
         summary=summary,
     )
     found = {path.name: path.read_text() for path in staging.pfs.iterdir()}
