@@ -115,3 +115,25 @@ def test_status_and_flush(staging):
             refused = area.shell(f"nvm-staging flush {path}", check=False)
             assert refused.returncode == 2
             assert cause in refused.stderr
+
+
+def test_watching_ends_with_the_area(staging):
+    with staging.open() as area:
+        watcher = staging.start("nvm-staging", "status", "--watch", "--json", env=area.env)
+        area.shell("echo data > f")
+        watcher.wait_for_output('"written_bytes": 5')
+    lines = watcher.finish(check=True).stdout.splitlines()
+    assert {json.loads(line)["dir"] for line in lines} == {str(staging.pfs)}
+
+
+def test_several_ssds_are_all_used(staging):
+    disks = [staging.ssd / "a", staging.ssd / "b"]
+    for disk in disks:
+        disk.mkdir()
+    staging.site_file.write_text(f"ssd_dir: [{disks[0]}, {disks[1]}]")
+    with staging.open(ssd_dir=None, memory="0", ssd="64M") as area:
+        area.shell("head -c 48M /dev/urandom > f")
+        for disk in disks:
+            assert list(disk.rglob("*.seg"))
+    assert (staging.pfs / "f").stat().st_size == 48 << 20
+    assert [list(disk.iterdir()) for disk in disks] == [[], []]

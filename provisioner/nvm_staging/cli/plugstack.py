@@ -21,7 +21,7 @@ def _closed_to_users(path: Path) -> Path | None:
 
 
 def plugstack(config: Config = None) -> None:
-    """Print the line for Slurm's plugstack.conf, after checking the site's file."""
+    """Check the site's file, and print the line for plugstack.conf."""
     site.load(config or None)
     if not PLUGIN.exists():
         raise StagingError(

@@ -22,7 +22,10 @@ def _ssd_dir(path: str) -> str:
 
 
 def run(
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="COMMAND", help="The command and its arguments, after --."),
+    ] = None,
     *,
     ssd_dirs: SsdDirs = None,
     benefactors: Annotated[

@@ -9,6 +9,7 @@ from nvm_staging.errors import CannotStart
 
 SLURM_ROOT = "/run/nvm-staging"
 SHARED_MEMORY = "/dev/shm"
+FUSE_DEVICE = "/dev/fuse"
 FALLBACK_SSD = "/var/tmp"
 PREFIX = "nvm-staging-"
 

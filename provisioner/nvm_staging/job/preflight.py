@@ -9,10 +9,10 @@ import struct
 from nvm_staging.errors import BadInput, CannotStart
 from nvm_staging.job import programs
 from nvm_staging.job.area import Area, Node
+from nvm_staging.job.directories import FUSE_DEVICE
 from nvm_staging.policy.site import Network
 from nvm_staging.policy.units import format_size
 
-FUSE_DEVICE = "/dev/fuse"
 _SIOCGIFADDR = 0x8915
 
 

@@ -196,4 +196,7 @@ def parse_choices(entries: Iterable[tuple[str, str, str]]) -> dict[str, Choice]:
 
 
 def parse_flags(flags: Mapping[str, str], prefix: str) -> dict[str, Choice]:
-    return parse_choices((key, text, f"{prefix}{key}={text}") for key, text in flags.items())
+    return parse_choices(
+        (key, text, f"{prefix}{key}={text}" if text else f"{prefix}{key}")
+        for key, text in flags.items()
+    )

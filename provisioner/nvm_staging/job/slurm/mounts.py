@@ -4,7 +4,7 @@ import ctypes
 import os
 
 from nvm_staging.errors import CannotStart
-from nvm_staging.job.preflight import FUSE_DEVICE
+from nvm_staging.job.directories import FUSE_DEVICE
 
 _MS_NOSUID, _MS_NODEV = 2, 4
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
