@@ -37,12 +37,14 @@ class Agents:
             f"--ntasks={len(hosts)}",
             "--ntasks-per-node=1",
             # Take nothing from the command's own steps, and let no node's end cut another short.
-            *("--overlap", "--whole", "--gres=none", "--mpi=none", "--cpu-bind=none"),
+            *("--overlap", "--whole", "--gres=none", "--mpi=none"),
             *("--kill-on-bad-exit=0", "--wait=0", "--input=all", "--export=ALL", "--quiet"),
             *("--chdir=/", sys.executable, "-m", "nvm_staging.job.agent"),
         ]
         self.process = subprocess.Popen(
             command,
+            # A binding meant for the job's ranks would pin the daemons too.
+            env={k: v for k, v in os.environ.items() if not k.startswith("SLURM_CPU_BIND")},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,
