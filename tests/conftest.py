@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 
 import pytest
 
@@ -40,6 +41,12 @@ def report_on_failure(request, reporter):
     request.node.stash.setdefault(REPORTERS, []).append(reporter)
 
 
+def time_limit(request):
+    marker = request.node.get_closest_marker("timeout")
+    limits = [marker and marker.args[0], request.config.getoption("timeout")]
+    return float(next(filter(None, limits), request.config.getini("timeout")))
+
+
 @pytest.fixture(scope="session")
 def installation():
     with public_directory() as prefix:
@@ -50,7 +57,12 @@ def installation():
 def staging(request, installation):
     with public_directory() as root, contextlib.closing(Staging(installation, root)) as staging:
         report_on_failure(request, staging)
+        # pytest-timeout's signal cannot interrupt a call that a stuck mount has accepted.
+        watchdog = threading.Timer(time_limit(request) + 5, staging.kill)
+        watchdog.daemon = True
+        watchdog.start()
         yield staging
+        watchdog.cancel()
 
 
 @pytest.fixture

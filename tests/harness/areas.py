@@ -96,7 +96,9 @@ class Staging:
     def report(self) -> dict[str, str]:
         return {"commands": "\n".join(map(str, self._commands[-10:])), **self.keepers.logs()}
 
-    def close(self) -> None:
+    def kill(self) -> None:
+        """End every process and mount, which also frees whoever waits for a mount."""
+
         def killed() -> bool:
             processes = self.processes()
             for process in processes:
@@ -107,6 +109,9 @@ class Staging:
             return not processes
 
         wait_until(killed, "the daemons to die")
+
+    def close(self) -> None:
+        self.kill()
         for command in self._commands:
             command.kill()
         for directory in self._directories():

@@ -7,6 +7,7 @@ import pytest
 from harness import cgroups
 from harness.keepers import alive
 from harness.slow_pfs import slow_pfs
+from harness.waiting import wait_until
 
 
 @pytest.mark.parametrize("version", sorted({cgroups.default_version(), 2}))
@@ -31,6 +32,7 @@ def test_leftovers_are_noticed_and_end_with_the_cluster(make_cluster):
     node = cluster.nodes["n1"]
     node.run("sh", "-ec", "mkdir -p /run/nvm-staging/7; mount -t tmpfs none /run/nvm-staging/7")
     node.run("setsid", "--fork", "sleep", "600")
+    wait_until(lambda: "process sleep 600" in node.leftovers(), "sleep to start")
     processes = node.processes()
 
     assert cluster.leftovers() == [
