@@ -53,7 +53,9 @@ class BuildPlugin(Command):
     """Slurm loads the plugin, not Python, so it is a plain library and not an Extension."""
 
     description = "compile the SPANK plugin"
-    user_options: ClassVar = [("editable-mode", None, "put the plugin into the checkout")]
+    user_options: ClassVar[list[tuple[str, str | None, str]]] = [
+        ("editable-mode", None, "put the plugin into the checkout")
+    ]
     boolean_options: ClassVar = ["editable-mode"]
 
     def initialize_options(self) -> None:
