@@ -35,11 +35,16 @@ fn announce(benefactor: BenefactorId, store: &Store, manager: &ManagerClient) {
 }
 
 fn reclaim(benefactor: BenefactorId, address: &Address, store: &Store, manager: &ManagerClient) {
-    let mut pause = Duration::ZERO;
+    let (session, mut pause) = (crate::ids::random(), Duration::ZERO);
     loop {
         let (usage, crowded) = (store.usage(), store.is_crowded());
-        let request =
-            AreaRequest::AwaitClean { benefactor, address: address.clone(), usage, crowded };
+        let request = AreaRequest::AwaitClean {
+            benefactor,
+            session,
+            address: address.clone(),
+            usage,
+            crowded,
+        };
         match manager.area::<Vec<SegmentId>>(request, Duration::ZERO) {
             Ok(clean) => {
                 store.mark_clean(&clean);

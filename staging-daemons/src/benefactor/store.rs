@@ -214,7 +214,11 @@ impl Store {
 
     fn create_on_ssd(&self, held: MutexGuard<Held>, segment: SegmentId, len: u64) -> Outcome<()> {
         self.book(held, segment, len);
-        let made = self.files.create(segment, len).during(|| "cannot write to the SSD".into());
+        let made = self
+            .files
+            .check_headroom(segment, len)
+            .and_then(|()| self.files.create(segment, len))
+            .during(|| "cannot write to the SSD".into());
         if made.is_ok() && self.member.gives.memory == 0 {
             self.held.lock().blocked = false;
         }
@@ -325,7 +329,12 @@ impl Store {
             return Ok(false);
         }
         self.book(held, moving.segment, moving.used);
-        self.write_out(moving.segment, moving.used).inspect_err(|_| self.unbook(moving.segment))?;
+        let room = self
+            .files
+            .check_headroom(moving.segment, moving.used)
+            .during(|| "cannot write to the SSD".into());
+        room.and_then(|()| self.write_out(moving.segment, moving.used))
+            .inspect_err(|_| self.unbook(moving.segment))?;
         self.held
             .lock()
             .on_ssd

@@ -23,13 +23,13 @@ impl Limits {
     pub fn new(members: &[Member], rate: Option<f64>) -> Self {
         let quarter_second = rate.map_or(u64::MAX, |rate| (rate / 4.0) as u64);
         let task = |member: &Member| {
-            ((member.gives.memory + member.gives.ssd) / 16)
+            ((member.gives.memory + member.gives.ssd) / 64)
                 .min(quarter_second)
                 .clamp(CHUNK, LARGEST_SEGMENT)
         };
         let task_bytes: Vec<u64> = members.iter().map(task).collect();
         Self {
-            epoch_bytes: (16 * task_bytes.iter().sum::<u64>()).max(16 * MIB),
+            epoch_bytes: (32 * task_bytes.iter().sum::<u64>()).max(16 * MIB),
             task_bytes,
             workers: (2 * members.len()).clamp(3, 256),
         }

@@ -31,10 +31,10 @@ impl Manager {
                 self.drain.set_crowded(benefactor, crowded);
                 done()
             }
-            AreaRequest::AwaitClean { benefactor, address, usage, crowded } => {
+            AreaRequest::AwaitClean { benefactor, session, address, usage, crowded } => {
                 self.roster.benefactor_reported(benefactor, address, usage);
                 self.drain.set_crowded(benefactor, crowded);
-                encode(&Outcome::Ok(self.ledger.await_clean(benefactor, POLL)))
+                encode(&Outcome::Ok(self.ledger.await_clean(benefactor, session, POLL)))
             }
             AreaRequest::Find(benefactor) => encode(&Outcome::Ok(self.roster.address(benefactor))),
             AreaRequest::Health => encode(&self.drain.progress.health()),
@@ -77,7 +77,15 @@ impl Manager {
                 return Err(Fault::new(libc::EINVAL, "it is outside the staged directory"));
             }
             self.check_name(&place)?;
-            self.ledger.read(|state| state.lookup(&place))
+            let (ino, abandoned) = self
+                .ledger
+                .read(|state| state.lookup(&place).map(|ino| (ino, state.is_abandoned(ino))))?;
+            if abandoned {
+                return Err(Fault::io(
+                    "its writer was killed; run `sync` on the file first if it is wanted as it is",
+                ));
+            }
+            Ok(ino)
         })
     }
 
@@ -104,6 +112,7 @@ impl Manager {
         {
             std::thread::sleep(Duration::from_millis(10));
         }
+        self.await_empty_file(None);
         self.ledger.change(|state| state.settle_pending());
         for (ino, beside) in self.ledger.read(|state| state.abandoned()) {
             let _names = self.ledger.pfs_names.read();

@@ -4,12 +4,11 @@
 use super::Manager;
 use super::rights::{READ, SEARCH, WRITE};
 use crate::fault::{Outcome, refuse};
-use crate::ids::{Ino, Seq};
+use crate::ids::Ino;
 use crate::metadata::records::Reply;
 use crate::metadata::{Maker, Sighting, State};
 use crate::protocol::attributes::{AttrChange, Kind, Name, Place, Time};
-use crate::protocol::manager::{FileRequest, Found, Listed, Opening, RequestId};
-use crate::size::MIB;
+use crate::protocol::manager::{Event, FileRequest, Found, Listed, Opening, RequestId, Writes};
 use crate::wire::encode;
 use rustix::fs::{Access, AtFlags, CWD};
 use serde::Serialize;
@@ -17,10 +16,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-/// Entries take memory but may pin no segment, so they hold back their makers themselves.
-const LONGEST_JOURNAL: u64 = 20_000;
+use std::time::Instant;
 
 type Encoded = Outcome<Vec<u8>>;
 
@@ -64,29 +60,14 @@ impl Manager {
 
     fn dispatch(&self, id: RequestId, request: FileRequest) -> Encoded {
         use FileRequest::*;
+        self.hold_back(&request)?;
         match request {
-            Commit { ino, writes, event } => {
-                return self.once(id, |state| state.commit(ino, writes, event));
-            }
+            Commit { ino, writes, event } => return self.commit(id, ino, writes, event),
             Append { ino, len } => {
                 return self.once(id, |state| state.append(ino, len, Time::now()));
             }
             Grow { ino, size } => return self.once(id, |state| state.grow(ino, size, Time::now())),
-            Lookup(_)
-            | GetAttr(_)
-            | Access { .. }
-            | ReadLink(_)
-            | List(_)
-            | Map { .. }
-            | Locate(_) => {}
-            Open { ino, how } if how.write => {
-                self.await_direct(how, |state| state.can_append_directly(ino))?
-            }
-            Open { .. } => {}
-            Create { ref at, how, .. } => self.await_direct(how, |state| state.is_in_place(at))?,
-            SetAttr { .. } | Make { .. } | Link { .. } | Remove { .. } | Rename { .. } => {
-                self.await_short_journal()?
-            }
+            _ => {}
         }
         let _names = self.ledger.pfs_names.read();
         let maker = Maker { gid: self.user.gid, now: Time::now() };
@@ -117,6 +98,7 @@ impl Manager {
             }
             Link { ino, at } => {
                 self.check_new_name(&at)?;
+                self.permit_linking(ino)?;
                 self.once(id, |state| {
                     state.link(ino, &at, maker.now).and_then(|()| state.describe(ino))
                 })
@@ -145,32 +127,30 @@ impl Manager {
         }
     }
 
-    fn await_short_journal(&self) -> Outcome<()> {
-        loop {
-            let (applied, last) =
-                self.ledger.read(|state| (state.area().applied, state.area().last_entry));
-            if last.0 - applied.0 < LONGEST_JOURNAL {
-                return Ok(());
-            }
-            self.drain.progress.health()?;
-            let _ = self.drain.progress.await_durable(Seq(applied.0 + 1), Duration::from_secs(1));
+    fn commit(&self, id: RequestId, ino: Ino, writes: Writes, event: Option<Event>) -> Encoded {
+        if self.ledger.read(|state| state.inode(ino).is_ok_and(|inode| inode.direct > 0)) {
+            // After its release, nothing would tell how far a direct handle has appended.
+            let _names = self.ledger.pfs_names.read();
+            self.check_inode(ino)?;
         }
+        self.once(id, |state| {
+            state.commit(ino, writes, event)?;
+            if event == Some(Event::Closed) && state.pending_empty() == Some(ino) {
+                *self.closed_empty_at.lock() = Instant::now();
+            }
+            Ok(())
+        })
     }
 
-    /// Appends go straight to the PFS once their path is there. That is worth a short wait, but
-    /// not one behind a checkpoint: they are staged then.
-    fn await_direct(&self, how: Opening, ready: impl Fn(&State) -> bool) -> Outcome<()> {
-        self.await_short_journal()?;
-        let soon = |state: &State| !ready(state) && state.backlog_bytes() < 4 * MIB;
-        if how.append
-            && !how.truncate
-            && self.drain.progress.failure().is_none()
-            && let Some(last) =
-                self.ledger.read(|state| soon(state).then(|| state.area().last_entry))
-        {
-            let _ = self.drain.progress.await_durable(last, Duration::from_secs(1));
+    /// Linux's default: somebody else's file can be linked only by those who may change it.
+    fn permit_linking(&self, ino: Ino) -> Outcome<()> {
+        let attr = self.check_inode(ino)?.attr;
+        let plain = attr.kind == Kind::File && attr.mode & (libc::S_ISUID | libc::S_ISGID) == 0;
+        if self.user.owns(&attr) || (plain && self.permit(ino, READ | WRITE).is_ok()) {
+            Ok(())
+        } else {
+            refuse(libc::EPERM)
         }
-        Ok(())
     }
 
     fn on_pfs(&self, relative: impl AsRef<Path>) -> PathBuf {

@@ -3,6 +3,7 @@
 
 mod area;
 mod files;
+mod holds;
 mod reports;
 mod rights;
 mod roster;
@@ -15,9 +16,11 @@ use crate::protocol::manager::{Request, RequestId};
 use crate::threads;
 use crate::wire::{self, Credentials};
 use anyhow::Result;
+use parking_lot::Mutex;
 use rights::User;
 use roster::Roster;
 use std::sync::Arc;
+use std::time::Instant;
 
 struct Manager {
     config: Config,
@@ -26,6 +29,7 @@ struct Manager {
     roster: Arc<Roster>,
     benefactors: Arc<Benefactors>,
     drain: Drain,
+    closed_empty_at: Mutex<Instant>,
 }
 
 pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
@@ -43,6 +47,7 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
         roster,
         benefactors,
         drain,
+        closed_empty_at: Instant::now().into(),
     });
     let listener = wire::listen_for_manager(config)?;
 

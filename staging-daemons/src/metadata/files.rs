@@ -11,11 +11,14 @@ use crate::protocol::manager::{Event, Opened, Opening, Writes};
 impl State {
     /// Whether appends can go straight to the PFS file, which has all that the job did to it.
     pub fn can_append_directly(&self, ino: Ino) -> bool {
+        self.is_whole_on_pfs(ino) && self.inodes[&ino].writers == 0
+    }
+
+    /// Only its times may be waiting to change.
+    pub fn is_whole_on_pfs(&self, ino: Ino) -> bool {
         self.inodes.get(&ino).is_some_and(|inode| {
-            !self.is_staged(inode)
-                && inode.writers == 0
-                && inode.attr.nlink > 0
-                && self.is_in_place(&inode.name)
+            let placed = inode.placed_at <= self.area().applied && self.is_in_place(&inode.name);
+            placed && inode.layers.is_empty() && inode.identity.is_some() && inode.attr.nlink > 0
         })
     }
 
@@ -99,7 +102,10 @@ impl State {
                     // Files below could not be published afterwards.
                     self.freeze_below(ino);
                 }
-                self.record(Entry::SetAttr { ino, change });
+                let seq = self.record(Entry::SetAttr { ino, change });
+                if change.mode.is_some() {
+                    self.inodes.edit(&ino).placed_at = seq;
+                }
             }
             let attr = &mut self.inodes.edit(&ino).attr;
             change.apply_to(attr);
@@ -166,6 +172,7 @@ impl State {
         let Some(id) = self.live(ino) else { return };
         let empty = self.inodes[&ino].attr.size == 0;
         let layer = self.layers.edit(&id);
+        layer.abandoned &= !synced;
         if layer.abandoned {
             return;
         }
@@ -222,7 +229,7 @@ impl State {
         self.drop_if_unused(ino);
     }
 
-    fn is_abandoned(&self, ino: Ino) -> bool {
+    pub fn is_abandoned(&self, ino: Ino) -> bool {
         self.live(ino).is_some_and(|id| self.layers[&id].abandoned)
     }
 
@@ -232,8 +239,18 @@ impl State {
         }
     }
 
+    /// The pending file, if it was closed while empty. Either its release is on the way, or it
+    /// is a redirection that has yet to be written and must not replace anything.
+    pub fn pending_empty(&self) -> Option<Ino> {
+        self.area()
+            .pending
+            .filter(|ino| self.live(*ino).is_some_and(|id| self.layers[&id].closed_empty))
+    }
+
     pub fn settle_pending(&mut self) {
-        if let Some(ino) = self.area().pending {
+        if self.pending_empty().is_some() {
+            self.edit_area().pending = None;
+        } else if let Some(ino) = self.area().pending {
             self.freeze(ino);
         }
     }

@@ -92,7 +92,12 @@ impl Ledger {
         });
     }
 
-    pub fn await_clean(&self, benefactor: BenefactorId, wait: Duration) -> Vec<SegmentId> {
-        self.watchers.await_clean(benefactor, wait)
+    pub fn await_clean(
+        &self,
+        benefactor: BenefactorId,
+        session: u64,
+        wait: Duration,
+    ) -> Vec<SegmentId> {
+        self.watchers.await_clean(benefactor, session, wait)
     }
 }

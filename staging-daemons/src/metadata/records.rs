@@ -67,7 +67,7 @@ pub struct Inode {
     pub layers: Vec<LayerId>,
     /// The last entry that involves it.
     pub until: Seq,
-    /// The last entry that makes or moves it.
+    /// The last entry that makes or moves it, or changes its mode.
     pub placed_at: Seq,
     /// Changes when its PFS file is moved or replaced.
     pub generation: u64,

@@ -8,8 +8,15 @@ use std::time::Duration;
 
 #[derive(Default)]
 struct Mailbox {
-    clean: Mutex<Vec<SegmentId>>,
+    mail: Mutex<Mail>,
     arrived: Condvar,
+}
+
+#[derive(Default)]
+struct Mail {
+    clean: Vec<SegmentId>,
+    unconfirmed: Vec<SegmentId>,
+    session: u64,
 }
 
 pub struct Watchers {
@@ -38,15 +45,48 @@ impl Watchers {
     pub fn unpinned(&self, segment: SegmentId) {
         for benefactor in self.waiting.lock().remove(&segment).unwrap_or_default() {
             let mailbox = &self.mailboxes[usize::from(benefactor.0)];
-            mailbox.clean.lock().push(segment);
+            mailbox.mail.lock().clean.push(segment);
             mailbox.arrived.notify_all();
         }
     }
 
-    pub fn await_clean(&self, benefactor: BenefactorId, wait: Duration) -> Vec<SegmentId> {
+    /// A poll confirms the mail of the one before it in its session. A new session takes over
+    /// from a dead process, whose last poll may be waiting here still.
+    pub fn await_clean(
+        &self,
+        benefactor: BenefactorId,
+        session: u64,
+        wait: Duration,
+    ) -> Vec<SegmentId> {
         let mailbox = &self.mailboxes[usize::from(benefactor.0)];
-        let mut clean = mailbox.clean.lock();
-        mailbox.arrived.wait_while_for(&mut clean, |clean| clean.is_empty(), wait);
-        std::mem::take(&mut clean)
+        let mut mail = mailbox.mail.lock();
+        let unconfirmed = std::mem::take(&mut mail.unconfirmed);
+        if std::mem::replace(&mut mail.session, session) != session {
+            mail.clean.extend(unconfirmed);
+        }
+        mailbox.arrived.wait_while_for(
+            &mut mail,
+            |mail| mail.session == session && mail.clean.is_empty(),
+            wait,
+        );
+        if mail.session != session {
+            return Vec::new();
+        }
+        mail.unconfirmed = std::mem::take(&mut mail.clean);
+        mail.unconfirmed.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mail_that_a_dead_benefactor_took_reaches_its_successor() {
+        let (watchers, id, segment) = (Watchers::new(1), BenefactorId(0), SegmentId(7));
+        watchers.watch(id, segment);
+        watchers.unpinned(segment);
+        let polls = [1, 2, 2].map(|session| watchers.await_clean(id, session, Duration::ZERO));
+        assert_eq!(polls, [vec![segment], vec![segment], vec![]]);
     }
 }

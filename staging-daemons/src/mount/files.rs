@@ -1,11 +1,11 @@
 //! The files that are open on this node, with no word of FUSE.
 
 use super::lanes::{LEASE_LIFE, Lanes};
+use super::largest_file::LargestFile;
 use super::lease::Lease;
 use super::open_file::OpenFile;
 use super::{caller, reader};
 use crate::config::Config;
-use crate::extent::END_OF_FILES;
 use crate::fault::{Fault, Outcome, refuse};
 use crate::ids::{HandleId, Ino, NodeId};
 use crate::protocol::manager::{
@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 
 /// A writer gets EIO when no benefactor has answered for this long.
 const UNREACHABLE_PATIENCE: Duration = Duration::from_secs(120);
+pub const SHORT_STALL: Duration = Duration::from_millis(500);
 
 pub struct Files {
     pub node: NodeId,
@@ -29,6 +30,7 @@ pub struct Files {
     pub manager: Arc<ManagerClient>,
     pub(super) benefactors: Arc<Benefactors>,
     pub(super) lanes: Lanes,
+    largest_file: LargestFile,
     handles: RwLock<HashMap<HandleId, Arc<Handle>>>,
     open: Mutex<HashMap<Ino, Weak<OpenFile>>>,
     /// Wakes the thread that commits, as a lease has been retired.
@@ -52,6 +54,8 @@ struct Handle {
 pub struct Caller {
     pub thread: u32,
     pub table: Option<u64>,
+    /// Without it, a write that has stalled for a while ends early, with EAGAIN if nothing fitted.
+    pub waiting_since: Option<Instant>,
 }
 
 impl Files {
@@ -60,13 +64,14 @@ impl Files {
         let benefactors = Arc::new(Benefactors::through(config, manager.clone()));
         let (wake, woken) = mpsc::sync_channel(1);
         let lanes = Lanes::new(config, benefactors.clone())?;
-        let (handles, open) = Default::default();
+        let (handles, open, largest_file) = Default::default();
         let files = Arc::new(Self {
             node: config.node,
             dir: config.dir.clone(),
             manager,
             benefactors,
             lanes,
+            largest_file,
             handles,
             open,
             wake,
@@ -181,13 +186,15 @@ impl Files {
         }
     }
 
-    /// With no offset, appends. Returns how much was written.
+    /// With no offset, appends. Returns how much was written. May call `accepted` before that, as
+    /// soon as all of it is sure to be, so that the writer can go on during the last copy.
     pub fn write(
         &self,
         id: HandleId,
         offset: Option<u64>,
         bytes: &[u8],
         caller: Caller,
+        accepted: &mut dyn FnMut(),
     ) -> Outcome<usize> {
         let handle = self.handle(id)?;
         let file = &handle.file;
@@ -206,10 +213,11 @@ impl Files {
             let offset = self
                 .manager
                 .file(FileRequest::Append { ino: file.ino, len: bytes.len() as u64 })?;
-            let written = self.write_staged(file, offset, bytes, caller)?;
+            let caller = Caller { waiting_since: Some(Instant::now()), ..caller };
+            let written = self.write_staged(file, offset, bytes, caller, &mut || ())?;
             return file.commit(&self.manager).map(|()| written);
         };
-        self.write_staged(file, offset, bytes, caller)
+        self.write_staged(file, offset, bytes, caller, accepted)
     }
 
     fn write_staged(
@@ -218,20 +226,25 @@ impl Files {
         offset: u64,
         bytes: &[u8],
         caller: Caller,
+        accepted: &mut dyn FnMut(),
     ) -> Outcome<usize> {
-        if offset.saturating_add(bytes.len() as u64) > END_OF_FILES {
-            return refuse(libc::EFBIG);
-        }
-        let mut written = 0;
+        self.check_size(offset.saturating_add(bytes.len() as u64))?;
+        let (mut written, mut caller) = (0, caller);
         while written < bytes.len() {
             let (lease, stalled) = match self.await_room(bytes.len() - written, caller) {
                 Ok(found) => found,
                 Err(_) if written > 0 => break,
                 Err(fault) => return Err(fault),
             };
-            let extent = lease.write(offset + written as u64, &bytes[written..]);
-            written += extent.len as usize;
-            let crowded = extent.len > 0 && file.record(extent, &lease, stalled);
+            let mut crowded = false;
+            lease.write(offset + written as u64, &bytes[written..], |extent| {
+                written += extent.len as usize;
+                crowded = extent.len > 0 && file.record(extent, &lease, stalled);
+                if written == bytes.len() && !crowded {
+                    accepted();
+                }
+            });
+            caller.waiting_since = caller.waiting_since.map(|_| Instant::now());
             if lease.is_retired() {
                 let _ = self.wake.try_send(());
             }
@@ -245,7 +258,7 @@ impl Files {
     /// Full tiers hold a writer back. It is let go only if it is killed, or the drain has failed
     /// for long. Returns also how long it was held.
     fn await_room(&self, len: usize, caller: Caller) -> Outcome<(Arc<Lease>, Duration)> {
-        let started = Instant::now();
+        let started = caller.waiting_since.unwrap_or_else(Instant::now);
         let (mut answered, mut checked) = (started, started);
         loop {
             match self.lanes.pick(len) {
@@ -265,6 +278,9 @@ impl Files {
             if caller::is_dying(caller.thread) {
                 return refuse(libc::EINTR);
             }
+            if caller.waiting_since.is_none() && started.elapsed() > SHORT_STALL {
+                return refuse(libc::EAGAIN);
+            }
             if checked.elapsed() > Duration::from_secs(1) {
                 checked = Instant::now();
                 match self.manager.area::<()>(AreaRequest::Health, UNREACHABLE_PATIENCE) {
@@ -277,7 +293,12 @@ impl Files {
         }
     }
 
+    pub fn check_size(&self, size: u64) -> Outcome<()> {
+        self.largest_file.check(&self.dir, size)
+    }
+
     pub fn grow(&self, id: HandleId, size: u64) -> Outcome<()> {
+        self.check_size(size)?;
         let handle = self.handle(id)?;
         if handle.direct.is_some() {
             return refuse(libc::EOPNOTSUPP);

@@ -1,6 +1,6 @@
 //! Takes the kernel's requests to the manager or to the open files, and decides nothing.
 
-use super::files::{Caller, Files};
+use super::files::{Caller, Files, SHORT_STALL};
 use super::translate::{self, errno, file_attr, place};
 use super::watchdog::Watchdog;
 use crate::fault::{Outcome, refuse};
@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Other nodes and other jobs change names and attributes at any time.
 const UNCACHED: &Duration = &Duration::ZERO;
@@ -121,6 +121,7 @@ impl Filesystem for Fuse {
         let (atime, mtime) = (atime.map(translate::time), mtime.map(translate::time));
         let change = AttrChange { mode: mode.map(|mode| mode & 0o7777), uid, gid, atime, mtime };
         let found = self.serve(req, |files| {
+            files.check_size(size.unwrap_or(0))?;
             let open = files.commit(Ino(ino.0));
             let found = files.manager.file(FileRequest::SetAttr {
                 ino: Ino(ino.0),
@@ -331,13 +332,33 @@ impl Filesystem for Fuse {
         // The kernel's idea of the end of the file is only this node's.
         let appends =
             flags.0 & libc::O_APPEND != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let caller = Caller { thread: req.pid(), table: owner.map(|owner| owner.0) };
-        match self.serve(req, |files| {
-            files.write(HandleId(handle.0), (!appends).then_some(offset), data, caller)
-        }) {
-            Ok(len) => reply.written(len as u32),
-            Err(errno) => reply.error(errno),
-        }
+        let caller =
+            Caller { thread: req.pid(), table: owner.map(|owner| owner.0), waiting_since: None };
+        let (handle, offset, len) = (HandleId(handle.0), (!appends).then_some(offset), data.len());
+        let mut reply = Some(reply);
+        let mut accepted = || reply.take().into_iter().for_each(|reply| reply.written(len as u32));
+        let written =
+            self.serve(req, |files| files.write(handle, offset, data, caller, &mut accepted));
+        let Some(reply) = reply else { return };
+        let (done, offset) = match (written, offset) {
+            (Ok(done), Some(offset)) if done < len => (done, offset + done as u64),
+            (Err(Errno::EAGAIN), Some(offset)) => (0, offset),
+            (Ok(done), _) => return reply.written(done as u32),
+            (Err(errno), _) => return reply.error(errno),
+        };
+        // A long stall goes on in a thread of its own, or stalled writers would take all of
+        // FUSE's, and a killed process could not even close its files.
+        let (files, watchdog, rest) =
+            (self.files.clone(), self.watchdog.clone(), data[done..].to_vec());
+        let caller = Caller { waiting_since: Some(Instant::now() - SHORT_STALL), ..caller };
+        let request = req.request_id().0;
+        let _ = std::thread::Builder::new().name("stalled".into()).spawn(move || {
+            let _watched = watchdog.watch(request, caller.thread);
+            match files.write(handle, Some(offset), &rest, caller, &mut || ()) {
+                Err(fault) if done == 0 => reply.error(errno(fault)),
+                more => reply.written((done + more.unwrap_or(0)) as u32),
+            }
+        });
     }
 
     fn fallocate(
@@ -366,7 +387,7 @@ impl Filesystem for Fuse {
         owner: LockOwner,
         reply: ReplyEmpty,
     ) {
-        let caller = Caller { thread: req.pid(), table: Some(owner.0) };
+        let caller = Caller { thread: req.pid(), table: Some(owner.0), waiting_since: None };
         answer(reply, self.serve(req, |files| files.close(HandleId(handle.0), caller)));
     }
 

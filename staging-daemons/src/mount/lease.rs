@@ -125,12 +125,17 @@ impl Lease {
         Extent { offset, len: grown(at) - at, segment: self.segment, at }
     }
 
-    /// Takes as much of `bytes` as fits, which may be nothing.
-    pub fn write(self: &Arc<Self>, offset: u64, bytes: &[u8]) -> Extent {
+    /// Takes as much of `bytes` as fits, which may be nothing. `placed` hears where they go
+    /// before they are there, which `settle` waits for.
+    pub fn write(self: &Arc<Self>, offset: u64, bytes: &[u8], placed: impl FnOnce(Extent)) {
         if let Some((arena, slot)) = &self.shared {
             let extent = self.reserve(offset, bytes.len());
+            self.transit.lock().in_flight += 1;
+            placed(extent);
             arena.write(*slot, extent.at, &bytes[..extent.len as usize]);
-            return extent;
+            self.transit.lock().in_flight -= 1;
+            self.delivered.notify_all();
+            return;
         }
         let mut transit = self.transit.lock();
         if transit.batch.capacity() == 0 {
@@ -141,8 +146,10 @@ impl Lease {
         transit.batch.extend_from_slice(&bytes[..extent.len as usize]);
         if transit.batch.len() == CHUNK as usize {
             self.dispatch(transit);
+        } else {
+            drop(transit);
         }
-        extent
+        placed(extent);
     }
 
     fn dispatch(self: &Arc<Self>, mut transit: parking_lot::MutexGuard<Transit>) {

@@ -4,6 +4,7 @@ mod caller;
 mod files;
 mod fuse;
 mod lanes;
+mod largest_file;
 mod lease;
 mod open_file;
 mod reader;

@@ -71,7 +71,13 @@ pub enum AreaRequest {
     /// `()`: asks to be told when these segments are no longer needed.
     Watch { benefactor: BenefactorId, sealed: Vec<SegmentId>, crowded: bool },
     /// `Vec<SegmentId>`: watched segments that are no longer needed. Also a heartbeat.
-    AwaitClean { benefactor: BenefactorId, address: Address, usage: Usage, crowded: bool },
+    AwaitClean {
+        benefactor: BenefactorId,
+        session: u64,
+        address: Address,
+        usage: Usage,
+        crowded: bool,
+    },
     /// `Option<Address>`
     Find(BenefactorId),
     /// `()`: fails if stalled writers should give up.

@@ -157,10 +157,7 @@ impl Arena {
     /// Only the holder of the slot's lease calls this, once for each byte.
     pub fn write(&self, slot: usize, at: u64, bytes: &[u8]) {
         // SAFETY: in bounds, and no extent names these bytes yet, so nobody uses them.
-        unsafe {
-            self.address(slot, at, bytes.len())
-                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        }
+        unsafe { super::copy::into_buffer(self.address(slot, at, bytes.len()), bytes) }
     }
 
     /// False if the slot holds another segment, or came to while it was read.

@@ -2,5 +2,6 @@
 
 pub mod arena;
 pub mod buffers;
+mod copy;
 pub mod direct;
 pub mod ssd;

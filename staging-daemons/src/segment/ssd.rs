@@ -3,7 +3,8 @@
 
 use super::direct::DirectWriter;
 use crate::ids::SegmentId;
-use crate::size::{KIB, LARGEST_SEGMENT, PAGE};
+use crate::size::{KIB, LARGEST_SEGMENT, MIB, PAGE};
+use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi as crc32c};
 use rustix::fs::{Advice, FallocateFlags};
 use std::fs::{self, File};
 use std::io;
@@ -26,7 +27,7 @@ impl Header {
         for (field, checksum) in page[CHECKSUMS_AT..].chunks_exact_mut(4).zip(checksums) {
             field.copy_from_slice(&checksum.to_le_bytes());
         }
-        let own = crc32c::crc32c(&page[16..]);
+        let own = crc32c(&page[16..]);
         page[8..12].copy_from_slice(&own.to_le_bytes());
         Self(page)
     }
@@ -39,7 +40,7 @@ impl Header {
             return Ok(None);
         }
         let sound = header.field(0) == *FORMAT
-            && u32::from_le_bytes(header.field(8)) == crc32c::crc32c(&header.0[16..])
+            && u32::from_le_bytes(header.field(8)) == crc32c(&header.0[16..])
             && u64::from_le_bytes(header.field(16)) == segment.0;
         if sound { Ok(Some(header)) } else { Err(damaged(segment)) }
     }
@@ -105,6 +106,19 @@ impl SegmentFiles {
         Ok(found)
     }
 
+    /// Fails if the segment would take the last of the device. Redis's log may be there, and a
+    /// drain that cannot record its progress frees nothing.
+    pub fn check_headroom(&self, segment: SegmentId, len: u64) -> io::Result<()> {
+        let device =
+            rustix::fs::statvfs(self.path(segment).parent().expect("a segment is in a directory"))?;
+        let headroom = (256 * MIB).min(device.f_blocks * device.f_frsize / 16);
+        if device.f_bavail * device.f_frsize < len + headroom {
+            Err(rustix::io::Errno::NOSPC.into())
+        } else {
+            Ok(())
+        }
+    }
+
     /// Makes an empty segment with its space allocated, so that filling it cannot run out.
     pub fn create(&self, segment: SegmentId, len: u64) -> io::Result<()> {
         let mut options = File::options();
@@ -118,8 +132,7 @@ impl SegmentFiles {
 
     /// Writes a whole segment in one direct write.
     pub fn store(&self, segment: SegmentId, data: &[u8]) -> io::Result<()> {
-        let header =
-            Header::new(segment, data.len() as u64, data.chunks(BLOCK).map(crc32c::crc32c));
+        let header = Header::new(segment, data.len() as u64, data.chunks(BLOCK).map(crc32c));
         self.create(segment, data.len() as u64)?;
         let mut writer = DirectWriter::open(&self.path(segment))?;
         writer.write_at(data, PAGE)?;
@@ -137,7 +150,7 @@ impl SegmentFiles {
         let mut block = vec![0; BLOCK];
         let checksum = |at: u64| {
             let block = &mut block[..BLOCK.min((used - at) as usize)];
-            file.read_exact_at(block, PAGE + at).map(|()| crc32c::crc32c(block))
+            file.read_exact_at(block, PAGE + at).map(|()| crc32c(block))
         };
         let checksums: Vec<u32> =
             (0..used).step_by(BLOCK).map(checksum).collect::<io::Result<_>>()?;
@@ -160,16 +173,17 @@ impl SegmentFiles {
         }
         file.read_exact_at(into, PAGE + at)?;
         // A checksum covers a whole block, so the first and the last need their outer bytes too.
-        let checksum_more = |so_far, from: usize, to: usize| {
-            let mut outer = vec![0; to.saturating_sub(from)];
-            file.read_exact_at(&mut outer, PAGE + from as u64)
-                .map(|()| crc32c::crc32c_append(so_far, &outer))
+        let outer = |from: usize, to: usize| {
+            let mut bytes = vec![0; to.saturating_sub(from)];
+            file.read_exact_at(&mut bytes, PAGE + from as u64).map(|()| bytes)
         };
         for block in start / BLOCK..end.div_ceil(BLOCK) {
             let (from, to) = (block * BLOCK, used.min((block + 1) * BLOCK));
-            let inner = &into[from.max(start) - start..to.min(end) - start];
-            let so_far = crc32c::crc32c_append(checksum_more(0, from, start)?, inner);
-            if checksum_more(so_far, end, to)? != header.checksum(block) {
+            let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+            digest.update(&outer(from, start)?);
+            digest.update(&into[from.max(start) - start..to.min(end) - start]);
+            digest.update(&outer(end, to)?);
+            if digest.finalize() != u64::from(header.checksum(block)) {
                 return Err(damaged(segment));
             }
         }
