@@ -170,3 +170,52 @@ def test_what_the_pfs_would_refuse_is_refused_at_once(staging):
     assert causes == ["Permission denied"] * 4 + ["Operation not permitted"]
     assert (staging.pfs / "twin").read_text() == "one\ntwo\n"
     assert (staging.pfs / "twin").stat().st_mode & 0o777 == 0o444
+
+
+def test_a_link_that_the_pfs_would_refuse_is_refused_at_once(staging):
+    (staging.pfs / "roots").touch(mode=0o644)
+    staging.user = "nobody"
+    result = staging.run('cd "$NVM_STAGING_DIR"; ln roots mine', check=False)
+    assert (result.returncode, "Operation not permitted" in result.stderr) == (1, True)
+
+
+def test_a_size_that_the_pfs_cannot_hold_is_refused_at_once(area, staging):
+    def outcomes(top):
+        for size in (1 << 41, 1 << 47, 1 << 62):
+            with open(top / "huge", "wb", buffering=0) as file:
+                for grow in (file.truncate, lambda end: os.pwrite(file.fileno(), b"x", end - 1)):
+                    try:
+                        yield bool(grow(size))
+                    except OSError as error:
+                        yield error.errno
+        (top / "huge").unlink()
+
+    assert list(outcomes(area.dir)) == list(outcomes(staging.root))
+    area.flush()
+
+
+def test_a_redirection_does_not_empty_the_old_file_when_the_job_does_something_else(staging):
+    (staging.pfs / "c").write_text("good")
+    staging.run("""cd "$NVM_STAGING_DIR"
+        sh -c 'mkdir before; printf half; mkdir after; kill -9 $$' > c || true""")
+    assert [(staging.pfs / name).read_text() for name in ("c", "c.partial")] == ["good", "half"]
+
+
+def test_a_sync_vouches_for_a_killed_writers_file(area):
+    (area.pfs / "c").write_text("old")
+    area.shell("sh -c 'printf half; kill -9 $$' > c || true")
+    assert "writer was killed" in area.shell("nvm-staging flush c", check=False).stderr
+    area.shell("sync c; nvm-staging flush c")
+    assert (area.pfs / "c").read_text() == "half"
+
+
+def test_logs_stay_right_behind_a_backlog(staging):
+    (staging.pfs / "shared").write_text("first\n")
+    staging.run(
+        f"""cd "$NVM_STAGING_DIR"; exec 3>> log; echo one >&3; head -c 6M /dev/zero > backlog
+        mv log log.1; echo two two >&3; exec 3>&-; sleep 0.2; echo three >> log.1
+        touch shared; echo other job >> {staging.pfs}/shared; echo mine >> shared""",
+        drain_rate="3M",
+    )
+    assert (staging.pfs / "log.1").read_text() == "one\ntwo two\nthree\n"
+    assert (staging.pfs / "shared").read_text() == "first\nother job\nmine\n"

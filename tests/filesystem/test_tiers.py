@@ -83,3 +83,20 @@ def test_a_sparse_file_stays_sparse(area):
     area.flush()
     drained = (area.pfs / "f").stat()
     assert (drained.st_size, drained.st_blocks < 100) == ((5 << 30) + 3, True)
+
+
+def test_stalled_writers_do_not_stop_the_mount_and_lose_nothing(staging):
+    staging.user = "nobody"
+    with staging.open(benefactors="m:3M") as area:
+        writers = "for n in $(seq 20); do yes $n | head -c 1M > $0/own/$n & done; wait"
+        area.shell("mkdir own; nvm-staging flush")
+        staging.pfs.chmod(0o555)
+        job = staging.start("bash", "-ec", writers, area.dir)
+        wait_until(lambda: area.shell("ls own | wc -l").stdout == "20\n", "all writers to start")
+        wait_until(lambda: area.status()["backlog_bytes"] > 0, "the tiers to fill")
+        assert area.shell("cd own; mkdir more; ls -d m*").stdout == "more\n"
+        assert job.running
+        staging.pfs.chmod(0o1777)
+        job.finish(check=True)
+    for n in range(1, 21):
+        assert (staging.pfs / f"own/{n}").read_text() == (f"{n}\n" * MIB)[:MIB]
