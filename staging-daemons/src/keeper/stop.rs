@@ -56,12 +56,12 @@ impl Keeper {
     ) -> Conclusion {
         let began = Instant::now();
         self.launched.wait_for(Duration::from_secs(10));
-        self.end_mount();
+        let left_mounted = self.end_mount();
         let keeper = self.clone();
         threads::spawn("last drain", move || drop(sender.send(Event::Ended(keeper.last_drain()))));
 
         let limit = self.config.stop_timeout.map_or(Duration::MAX, Duration::from_secs_f64);
-        let Ending { drained, summary } = loop {
+        let Ending { drained, mut summary } = loop {
             let why = match events.recv_timeout(limit.saturating_sub(began.elapsed())) {
                 Ok(Event::Ended(ending)) => break ending,
                 Ok(Event::LifelineEnded) => continue,
@@ -74,6 +74,7 @@ impl Keeper {
                 summary: bounded(Duration::from_secs(2), move || keeper.summarize()).flatten(),
             };
         };
+        summary.iter_mut().for_each(|summary| summary.warnings.extend(left_mounted.clone()));
         self.take_leave();
         self.end_daemons(drained.is_ok());
         let kept = if drained.is_ok() { Vec::new() } else { self.park() };
@@ -87,25 +88,24 @@ impl Keeper {
         self.verdict.get() == Some(Ok(()))
     }
 
-    fn end_mount(&self) {
-        let Some(mount) = self.daemons.mount.get() else { return };
+    /// Returns a warning if a dead mount stays behind.
+    fn end_mount(&self) -> Option<String> {
+        let mount = self.daemons.mount.get()?;
         mount.stop(Duration::from_secs(10));
         let point = &self.config.mount_point;
-        if self.config.fuse_fd.is_none()
-            && mount.has_started()
-            && unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_err()
+        if self.config.fuse_fd.is_some()
+            || !mount.has_started()
+            || unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok()
         {
-            let helper = |program| {
-                Command::new(program)
-                    .args(["-u", "-z", "-q", "--"])
-                    .arg(point)
-                    .stdin(Stdio::null())
-                    .status()
-            };
-            if let Err(error) = helper("fusermount3").or_else(|_| helper("fusermount")) {
-                tracing::warn!("cannot unmount {}: {error}", point.display());
-            }
+            return None;
         }
+        let helper = |program| {
+            Command::new(program).args(["-u", "-z", "--"]).arg(point).stdin(Stdio::null()).status()
+        };
+        let _ = helper("fusermount3").or_else(|_| helper("fusermount"));
+        let dead =
+            rustix::fs::statfs(point).is_err_and(|errno| errno == rustix::io::Errno::NOTCONN);
+        dead.then(|| format!("cannot unmount {0}; try 'fusermount3 -u {0}'", point.display()))
     }
 
     fn last_drain(&self) -> Ending {
