@@ -160,16 +160,15 @@ impl Keeper {
     /// Returns how many segments are needed.
     fn move_to_ssd(&self) -> Result<usize> {
         let (config, mut needed) = (&self.config, 0);
+        let was_writable = self.has_started()
+            || config.recovering
+            || self.daemons.mount.get().is_some_and(|mount| mount.has_started());
         let has_data = |id| {
-            config.arena_path(id).exists() || config.segment_dirs(id).iter().any(|dir| dir.exists())
+            was_writable
+                && (config.arena_path(id).exists()
+                    || config.segment_dirs(id).iter().any(|dir| dir.exists()))
         };
         for member in config.local_members().into_iter().filter(|member| has_data(member.id)) {
-            if !self.has_started()
-                && !config.recovering
-                && !self.daemons.mount.get().is_some_and(|mount| mount.has_started())
-            {
-                break;
-            }
             needed += Store::open(config, member)?.park()?;
             if !config.ssd_dirs.is_empty() {
                 fs::remove_file(config.arena_path(member.id))?;

@@ -80,15 +80,11 @@ impl OpenFile {
     ) -> Outcome<()> {
         let mut lost = self.committing.lock();
         let mut taken = std::mem::take(&mut *self.uncommitted.lock());
-        let mut lose = |fault: Fault| {
-            tracing::error!("writes to a file were lost: {fault}");
-            lost.get_or_insert(Fault::io(fault.to_string()));
-        };
         for (lease, _) in &taken.leases {
             if let Err(fault) = lease.settle() {
                 taken.extents =
                     taken.extents.iter().filter(|extent| extent.segment != lease.segment).collect();
-                lose(fault);
+                note_loss(&mut lost, &fault);
             }
         }
         let wrote = !taken.leases.is_empty();
@@ -113,10 +109,14 @@ impl OpenFile {
         if wrote {
             self.changed();
             if let Err(fault) = &sent {
-                tracing::error!("writes to a file were lost: {fault}");
-                lost.get_or_insert(Fault::io(fault.to_string()));
+                note_loss(&mut lost, fault);
             }
         }
         lost.clone().map_or(sent, Err)
     }
+}
+
+fn note_loss(lost: &mut Option<Fault>, fault: &Fault) {
+    tracing::error!("writes to a file were lost: {fault}");
+    lost.get_or_insert(Fault::io(fault.to_string()));
 }
