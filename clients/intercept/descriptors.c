@@ -62,12 +62,17 @@ uint64_t ask_for_size(int fd)
 
 extern char __libc_single_threaded __attribute__((weak));
 
+static bool has_one_thread(void)
+{
+	return &__libc_single_threaded && __libc_single_threaded;
+}
+
 /* However a descriptor is closed, the call returns only after the mount has counted it. But
  * another thread could be given its number before that. */
 static bool is_unchanged(int fd, const struct known_file *known)
 {
 	return known->closes && known->file.fd == fd && known->closes == board()->closes &&
-	       &__libc_single_threaded && __libc_single_threaded;
+	       has_one_thread();
 }
 
 static bool learn(int fd, struct known_file *known)
@@ -77,7 +82,8 @@ static bool learn(int fd, struct known_file *known)
 		return false;
 	known->flags = KERNEL(fcntl, fd, F_GETFL);
 	/* FUSE never hears of a descriptor that was opened with O_PATH. */
-	if (!(known->flags & O_PATH) && permits(&known->file, CLOSES_COUNTED))
+	if (!(known->flags & O_PATH) && permits(&known->file, CLOSES_COUNTED) && has_one_thread() &&
+	    owns_lanes())
 		known->closes = board()->closes;
 	return true;
 }
@@ -102,7 +108,8 @@ bool divertible(int fd, unsigned right, struct known_file *known)
 	/* The mount picks an append's offset, but the kernel the position after it. */
 	if (flags & O_APPEND)
 		ask_for_size(fd);
-	return (access == O_WRONLY || access == O_RDWR) && !(flags & (O_APPEND | O_DSYNC));
+	/* O_DIRECT goes with asynchronous reads, for which the kernel must know the size. */
+	return (access == O_WRONLY || access == O_RDWR) && !(flags & (O_APPEND | O_DSYNC | O_DIRECT));
 }
 
 void note_diverted_write(int fd)

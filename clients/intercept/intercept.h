@@ -30,6 +30,9 @@
 /* Own calls go straight to the kernel: no other library sees them, and none cancels a thread. */
 #define KERNEL(name, ...) syscall(SYS_##name, __VA_ARGS__)
 
+/* asynchronous.c */
+bool has_ring(void);
+
 /* copy.c */
 void copy_to_buffer(char *to, const char *from, size_t length);
 
@@ -93,6 +96,7 @@ struct lane {
 	off_t read_until; /* Where the last file's position probably is. */
 	struct known_view views[VIEWS];
 };
+bool owns_lanes(void);
 struct lane *take_lane(void);
 void give_lane(struct lane *lane);
 

@@ -1,5 +1,6 @@
 /* A call takes any free lane, so threads copy side by side, and a signal handler never waits for
  * the call that it interrupted. */
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include "intercept.h"
@@ -8,6 +9,26 @@
 
 static struct lane *_Atomic lanes;
 static __thread unsigned last_used __attribute__((tls_model("initial-exec")));
+
+static pid_t owner;
+
+static void become_owner(void)
+{
+	owner = syscall(SYS_getpid);
+}
+
+__attribute__((constructor)) static void follow_owner(void)
+{
+	become_owner();
+	pthread_atfork(NULL, NULL, become_owner);
+}
+
+/* A child of vfork has its parent's lanes, but its own descriptors and process id. It must leave
+ * nothing in a lane that is true only of itself. */
+bool owns_lanes(void)
+{
+	return syscall(SYS_getpid) == owner;
+}
 
 /* The kernel zeroes them in a child, however it was made. Without that there is no fast path. */
 static void make_lanes(void)

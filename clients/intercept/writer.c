@@ -40,7 +40,9 @@ bool hold_room(struct lane *lane, const struct file *file, size_t length)
 		lane->pause--;
 		return false;
 	}
-	if (!lane->log && !(lane->log = claim_log(file->fd, &lane->log_index))) {
+	if (!lane->log && !owns_lanes())
+		return false;
+	if (!lane->log && (has_ring() || !(lane->log = claim_log(file->fd, &lane->log_index)))) {
 		lane->pause = PAUSE_WITHOUT_LOG;
 		return false;
 	}

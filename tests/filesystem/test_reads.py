@@ -92,6 +92,22 @@ def test_only_a_sequential_reader_is_read_ahead_of(staging):
             wait_until(lambda: pfs.read_bytes() >= 8.75 * MIB, "the mount to read ahead")
 
 
+def test_read_ahead_keeps_no_pfs_file_open(staging):
+    """On NFS, its directory could then not be removed."""
+    (staging.pfs / "input").write_bytes(DATA)
+    with staging.open(benefactors="s:12M", stage_in="input") as area:
+        await_loaded(area, 11 * MIB)
+        with (area.dir / "input").open("rb", 0) as file:
+            assert os.pread(file.fileno(), 5, 20 * MIB) == DATA[-5:]
+            assert b"".join(file.read(MIB) for _ in range(8)) == DATA[: 8 * MIB]
+
+        def is_closed():
+            held = [file.path for daemon in area.daemons() for file in daemon.open_files()]
+            return str(staging.pfs / "input") not in held
+
+        wait_until(is_closed, "the mount to close the file")
+
+
 @pytest.mark.parametrize("place", ["pfs", "ssd"])
 def test_a_write_just_ahead_of_a_reader_is_seen(staging, place):
     model, rng = bytearray(DATA), random.Random(2)

@@ -83,6 +83,26 @@ static void forks(void)
 	}
 }
 
+/* The child shares the library's memory, but not the descriptors, and keeps its own open. */
+static void vforks(void)
+{
+	int a = create("a"), b = create("b"), input[2];
+	CHECK(pipe2(input, O_CLOEXEC) == 0);
+	for (volatile int round = 0; round < 4; round++) {
+		if (!vfork()) {
+			dup2(input[0], 0), dup2(b, a), put(a, round), put(a, 10 + round);
+			if (round % 2)
+				close(b);
+			execlp("cat", "cat", NULL), _exit(1);
+		}
+		put(a, 20 + round), put(a, 30 + round);
+		SHOW(digest(back, pread(a, back, sizeof back, 0))), SHOW(size_of(b));
+	}
+	close(input[1]);
+	while (wait(NULL) > 0)
+		;
+}
+
 static void closed_descriptors(void)
 {
 	int fd = create("a");
@@ -367,7 +387,7 @@ int main(int count, char **words)
 		CASE(processes), CASE(cancellation), CASE(signals), CASE(appends), CASE(mappings),
 		CASE(unseen_mappings), CASE(copies), CASE(heir), CASE(static_programs),
 		CASE(bad_arguments), CASE(size_limit), CASE(no_descriptors_left),
-		CASE(more_than_the_tiers), CASE(times), CASE(odd_streams),
+		CASE(more_than_the_tiers), CASE(times), CASE(odd_streams), CASE(vforks),
 	};
 	make_noise();
 	for (size_t index = 0; count == 2 && index < sizeof cases / sizeof *cases; index++)

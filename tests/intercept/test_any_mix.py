@@ -13,13 +13,14 @@ SEEDS = range(int(os.environ.get("NVM_TEST_SEEDS", 2)))
 ROOMY, TIGHT = {"memory": "192M", "ssd": "512M"}, {"memory": "3M", "ssd": "4M"}
 CASES = """duplicates reuse forks closed_descriptors threads processes cancellation signals appends
     mappings unseen_mappings copies static_programs bad_arguments size_limit no_descriptors_left
-    more_than_the_tiers times reuse_by_readers odd_streams""".split()  # noqa: SIM905
+    more_than_the_tiers times reuse_by_readers odd_streams vforks""".split()  # noqa: SIM905
 
 
 @pytest.fixture(scope="module", autouse=True)
 def programs(installation):
     installation.compile(HERE / "cases.c")
     installation.compile(HERE / "shuffle.c")
+    installation.compile(HERE / "asynchronous.c")
     static = installation.bin / "static-cases"
     subprocess.run(["cc", *C_FLAGS, "-static", HERE / "cases.c", "-o", static], check=True)
 
@@ -40,6 +41,11 @@ def compare(staging, commands, **settings):
 @pytest.mark.parametrize("tiers", [ROOMY, TIGHT], ids=["roomy", "tight"])
 def test_each_case(staging, tiers):
     compare(staging, [f"cases {name}" for name in CASES], **tiers)
+
+
+def test_asynchronous_reads_find_what_was_just_written(staging):
+    ways = ["libaio", "direct", "ring"]
+    compare(staging, [f"asynchronous {way}" for way in ways], **ROOMY)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

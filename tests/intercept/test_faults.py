@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +60,15 @@ def test_a_kill_is_noticed_whichever_thread_wrote_and_whoever_opened(staging):
         area.shell(f"exec 5> c; python3 -c '{program}' >&5 || exec 5>&-")
     assert (staging.pfs / "c").read_text() == "good"
     assert (staging.pfs / "c.partial").stat().st_size == MIB
+
+
+def test_a_kill_is_noticed_if_a_vfork_child_wrote_first(staging, installation):
+    installation.compile(Path(__file__).with_name("killed_after_vfork.c"))
+    (staging.pfs / "parent").write_text("good")
+    with staging.open(memory="48M", intercept="on") as area:
+        area.shell("exec 5> parent; killed_after_vfork >&5 || exec 5>&-")
+    assert (staging.pfs / "parent").read_text() == "good"
+    assert (staging.pfs / "child").stat().st_size == MIB // 4
 
 
 @pytest.mark.parametrize("intercept", ["on", "off"])

@@ -184,6 +184,24 @@ def test_a_directory_that_becomes_a_link_is_not_followed(cluster, on_failure, be
     assert not runs or "fuse" not in (cluster.pfs / "ran").read_text()
 
 
+def test_a_task_keeps_no_other_jobs_area_alive_where_mounts_do_not_propagate(cluster):
+    node, hold = cluster.nodes["n1"], "echo holding; until [ -e {} ]; do sleep 0.1; done"
+    gates = [cluster.pfs.parent / name for name in ("first", "second")]
+    node.run("mount", "--make-rprivate", "/")
+    try:
+        first = cluster.sbatch(hold.format(gates[0]), "--nvm-staging", "-wn1")
+        first.wait_for_output("holding")
+        count = f"grep -c ' /run/nvm-staging/{first.id}[.]' /proc/self/mounts || true"
+        second = cluster.sbatch(f"{count}; {hold.format(gates[1])}; {count}", FLAG, "-wn1")
+        second.wait_for_output("holding")
+        gates[0].touch()
+        first.succeed()
+        gates[1].touch()
+        assert lines(second.succeed()) == ["2", "holding", "0"]
+    finally:
+        node.run("mount", "--make-rshared", "/")
+
+
 def test_with_job_container_tmpfs(make_cluster, installation):
     settings = "PrologFlags=Alloc,Contain\nJobContainerType=job_container/tmpfs"
     cluster = make_cluster(installation, slurm_conf=settings)

@@ -15,7 +15,7 @@ use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 /// Of one chunk each, for all of the node's readers.
@@ -76,7 +76,8 @@ pub type Wanted = (Piece, Option<Arc<File>>);
 
 /// What segments have of one aligned chunk of a file.
 struct Block {
-    parts: Vec<Wanted>,
+    /// A block outlives its readers, and must not keep their files open.
+    parts: Vec<(Piece, Option<Weak<File>>)>,
     since: Instant,
     /// The chunk, and which parts were found.
     fetched: OnceLock<(Vec<u8>, Vec<bool>)>,
@@ -135,6 +136,8 @@ impl ReadAhead {
             old.into_iter().for_each(|(buffer, _)| self.buffers.give(buffer));
         }
         let (since, fetched, used) = (Instant::now(), OnceLock::new(), false.into());
+        let parts =
+            parts.iter().map(|(it, file)| (*it, file.as_ref().map(Arc::downgrade))).collect();
         let block = Arc::new(Block { parts, since, fetched, used });
         if self.to_fetch.try_send(block.clone()).is_ok() {
             blocks.push(block);
@@ -168,10 +171,12 @@ fn find(blocks: &[Arc<Block>], extent: &Extent) -> Option<(Arc<Block>, usize)> {
 
 fn fetch(block: &Block, benefactors: &Benefactors, buffers: &Pool<Vec<u8>>) {
     let mut bytes = buffers.take().unwrap_or_else(|| vec![0; CHUNK as usize]);
-    let get = |(Piece { extent, .. }, on_pfs): &Wanted| {
+    let get = |(Piece { extent, .. }, on_pfs): &(_, Option<Weak<File>>)| {
         let into = &mut bytes[(extent.offset % CHUNK) as usize..][..extent.len as usize];
         let found = benefactors.try_read(extent.segment, extent.at, into);
-        on_pfs.iter().filter(|_| !found).for_each(|file| advise(file, extent.range()));
+        if !found && let Some(file) = on_pfs.as_ref().and_then(Weak::upgrade) {
+            advise(&file, extent.range());
+        }
         found
     };
     let found = block.parts.iter().map(get).collect();
