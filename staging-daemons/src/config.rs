@@ -165,6 +165,21 @@ pub fn partner_of(members: &[Member], id: BenefactorId) -> Option<BenefactorId> 
 }
 
 #[cfg(test)]
+impl Config {
+    /// One node with an m-benefactor, and all its files in `dir`.
+    pub fn of_one_node(dir: &Path) -> Self {
+        let benefactors = [Contribution { memory: 4 * MIB, ssd: 0 }];
+        let fields = serde_json::json!({
+            "version": VERSION, "area": "test", "node": 0, "manager_node": 0,
+            "nodes": [{"name": "n0", "host": "localhost", "benefactors": benefactors}],
+            "dir": dir, "run_dir": dir, "mount_point": dir, "ssd_dirs": [],
+            "ports": [20000, 29999], "start_timeout": 1,
+        });
+        serde_json::from_value(fields).unwrap()
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -53,17 +53,48 @@ impl Intake {
     }
 
     pub fn filled(&self, segment: SegmentId, used: u64) -> Outcome<()> {
+        let _gate = self.gate(segment).write();
+        // One that its sender gave up on may come after `committed`, and nothing would unmark it.
+        if self.store.leased_slot(segment).is_none() {
+            return Ok(());
+        }
         File::create(self.marker(segment)).during(|| "cannot write to the run directory".into())?;
-        self.seal(segment, used)
+        self.store.seal(segment, used)
     }
 
     pub fn committed(&self, segment: SegmentId, used: u64) -> Outcome<()> {
+        let _gate = self.gate(segment).write();
         let _ = fs::remove_file(self.marker(segment));
-        self.seal(segment, used).map(|()| self.store.announce(segment))
+        self.store.seal(segment, used).map(|()| self.store.announce(segment))
     }
 
     /// The manager must not hear of it yet: it would find no extent there, and free it.
     pub fn is_uncommitted(&self, segment: SegmentId) -> bool {
         self.marker(segment).try_exists().unwrap_or(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::benefactor::Purpose;
+    use std::time::Duration;
+
+    #[test]
+    fn a_late_repeat_of_filled_does_not_hide_a_committed_segment() {
+        let dir = tempfile::tempdir().unwrap();
+        let config = Config::of_one_node(dir.path());
+        let store = Arc::new(Store::open(&config, config.members()[0]).unwrap());
+        store.fault_in();
+        let segment = store.lease(Duration::ZERO, Purpose::Staging).unwrap().unwrap().segment;
+        let intake = Intake::new(&config, store);
+
+        for _ in 0..2 {
+            intake.filled(segment, 1).unwrap();
+            assert!(intake.is_uncommitted(segment));
+        }
+        intake.committed(segment, 1).unwrap();
+        intake.filled(segment, 1).unwrap();
+        assert!(!intake.is_uncommitted(segment));
     }
 }

@@ -328,12 +328,17 @@ impl Store {
         len: usize,
         writer: impl FnOnce(&mut [u8]) -> T,
     ) -> Option<T> {
-        let held = self.held.lock();
-        let slot = *held.in_memory.get(&segment)?;
+        let slot = self.leased_slot(segment)?;
         let fits = at.saturating_add(len as u64) <= self.arena.segment_size();
-        let leased = held.buffers.state(slot) == Use::Leased;
-        drop(held);
-        (fits && leased).then(|| self.arena.fill(slot, at, len, writer))
+        fits.then(|| self.arena.fill(slot, at, len, writer))
+    }
+
+    pub fn leased_slot(&self, segment: SegmentId) -> Option<usize> {
+        let held = self.held.lock();
+        held.in_memory
+            .get(&segment)
+            .copied()
+            .filter(|&slot| held.buffers.state(slot) == Use::Leased)
     }
 
     /// For a segment on the SSD.

@@ -11,7 +11,7 @@ use crate::protocol::{Benefactors, NO_PAYLOAD};
 use crate::segment::arena::Arena;
 use crate::size::{CHUNK, PAGE};
 use crate::threads;
-use crate::wire::Pool;
+use crate::wire::{LARGEST_PAYLOAD, Pool};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -230,10 +230,15 @@ impl Claim {
             return;
         }
         let mut transit = self.transit.lock();
-        let extent = self.place(offset, bytes.len().min(CHUNK as usize - transit.batch.len()));
+        let extent = self.place(offset, bytes.len().min(LARGEST_PAYLOAD - transit.batch.len()));
         let (fitting, borrowed) = (&bytes[..extent.len as usize], &self.courier.borrowed);
         let borrow = |count| (count < MOST_BORROWED).then_some(count + 1);
-        if extent.len >= CHUNK / 2 && borrowed.fetch_update(SeqCst, SeqCst, borrow).is_ok() {
+        // With bytes left to place, the writer would wait for this link while the others idle.
+        let frees_the_writer = fitting.len() == bytes.len();
+        if frees_the_writer
+            && extent.len >= CHUNK / 2
+            && borrowed.fetch_update(SeqCst, SeqCst, borrow).is_ok()
+        {
             // The writer goes on, while this thread sends from where the bytes are.
             let batch = std::mem::take(&mut transit.batch);
             self.depart(transit);
@@ -244,7 +249,7 @@ impl Claim {
         }
         if transit.batch.capacity() == 0 {
             transit.batch =
-                self.courier.buffers.take().unwrap_or_else(|| Vec::with_capacity(CHUNK as usize));
+                self.courier.buffers.take().unwrap_or_else(|| Vec::with_capacity(LARGEST_PAYLOAD));
         }
         transit.batch.extend_from_slice(fitting);
         if transit.batch.len() as u64 >= CHUNK - PAGE || self.is_retired() {
@@ -312,5 +317,26 @@ impl Drop for Claim {
         };
         self.courier.seal(self.benefactor, request, ());
         self.courier.unsealed.fetch_sub(1, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn a_writer_with_bytes_left_to_place_does_not_wait_for_the_link() {
+        // The benefactor never answers, so the chunk stays on its way.
+        let config = Config::of_one_node("/nonexistent".as_ref());
+        let benefactors = Arc::new(Benefactors::new(&config, |_| None));
+        let courier = Courier::start(benefactors, Pace::of(&config));
+        let segment = SegmentId::new(BenefactorId(0), 1);
+        let grant = Grant { segment, size: CHUNK - PAGE, slot: None, free: 0 };
+        let mut taken = 0;
+
+        let lease = Lease::new(grant, None, courier.clone());
+        lease.write(0, &vec![1; CHUNK as usize], |extent| taken = extent.len);
+        assert_eq!((taken, courier.queued_for(lease.benefactor)), (grant.size, 1));
     }
 }

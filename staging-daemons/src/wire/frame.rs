@@ -1,6 +1,6 @@
 //! A frame is two lengths, a MessagePack header and a raw payload.
 
-use crate::size::{CHUNK, MIB};
+use crate::size::{CHUNK, MIB, PAGE};
 use rustix::net::sockopt;
 use serde::{Serialize, de::DeserializeOwned};
 use std::io::{self, IoSlice, Read, Write};
@@ -11,6 +11,8 @@ use std::time::Duration;
 
 /// Room for the listing of a directory with millions of names.
 const LARGEST_HEADER: usize = 256 * MIB as usize;
+/// FUSE cuts a short tail off each chunk that does not begin on a page. Tails go with a later one.
+pub const LARGEST_PAYLOAD: usize = (CHUNK + PAGE) as usize;
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     rmp_serde::to_vec(value).expect("messages hold only plain data")
@@ -58,7 +60,7 @@ pub fn receive(mut stream: impl Read) -> io::Result<(Vec<u8>, usize)> {
     stream.read_exact(&mut lengths)?;
     let lengths = u64::from_le_bytes(lengths);
     let (header_len, payload_len) = (lengths as u32 as usize, (lengths >> 32) as usize);
-    if header_len > LARGEST_HEADER || payload_len > CHUNK as usize {
+    if header_len > LARGEST_HEADER || payload_len > LARGEST_PAYLOAD {
         return Err(io::Error::other("the peer sent a message that is too large"));
     }
     let mut header = vec![0; header_len];

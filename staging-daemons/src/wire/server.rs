@@ -1,7 +1,6 @@
 //! The answering side: a thread for each connection.
 
 use super::{Credentials, Pool, frame};
-use crate::size::CHUNK;
 use serde::de::DeserializeOwned;
 use std::io::{self, BufReader, Read};
 use std::net::{TcpListener, TcpStream};
@@ -69,7 +68,7 @@ impl Payloads<'_> {
 
     /// Has room for a chunk.
     pub fn buffer(&mut self) -> &mut [u8] {
-        let new = || vec![0; CHUNK as usize];
+        let new = || vec![0; frame::LARGEST_PAYLOAD];
         self.buffer.get_or_insert_with(|| self.buffers.take().unwrap_or_else(new))
     }
 
