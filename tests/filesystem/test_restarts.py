@@ -4,10 +4,12 @@ import hashlib
 import os
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
+from harness.held_drain import drain_held
 from harness.waiting import wait_until
 
 
@@ -61,4 +63,32 @@ def test_closed_files_outlive_the_mount(staging):
     result = area.close()
     assert (staging.pfs / "closed").read_bytes() == content
     assert "lost its mount" in result.stderr
+    assert staging.leftovers() == []
+
+
+@pytest.mark.parametrize("victim", ["manager", "redis"])
+def test_a_daemon_is_killed_amid_small_files(staging, victim):
+    """They come so fast that commits go to the log, and the drain works an epoch ahead."""
+    count = 5000
+    with staging.open() as area:
+
+        def write(numbers):
+            for number in numbers:
+                (area.dir / str(number)).write_text(f"file {number}")
+
+        def kill():
+            (daemon,) = area.daemons(victim)
+            daemon.kill()
+
+        with drain_held(area), ThreadPoolExecutor() as pool:
+            writers = [pool.submit(write, range(first, count, 2)) for first in (0, 1)]
+            wait_until((area.dir / "1000").exists, "the first files")
+            kill()
+            for writer in writers:
+                writer.result()
+        wait_until((area.pfs / "0").exists, "the drain to start")
+        kill()
+    (staging.pfs / "gate").unlink()
+    found = {path.name: path.read_text() for path in staging.pfs.iterdir()}
+    assert found == {str(number): f"file {number}" for number in range(count)}
     assert staging.leftovers() == []

@@ -64,6 +64,7 @@ impl Drain {
         change: impl FnOnce() -> Outcome<()>,
     ) -> Outcome<()> {
         self.changing_names(paths, || {
+            let _cursor = self.ledger.cursor.write();
             self.keep_aside();
             change()?;
             let stat = result.and_then(|path| fs::symlink_metadata(path).ok());
@@ -72,7 +73,7 @@ impl Drain {
         })
     }
 
-    /// Keeps lookups out while `change` runs, and the directories of `paths` in order on the disk.
+    /// Holds `pfs_names` while `change` runs, and keeps the directories of `paths` in order on the disk.
     pub(super) fn changing_names(
         &self,
         paths: &[&Path],

@@ -18,20 +18,36 @@ impl Drain {
     pub(super) fn epoch(&self) -> Outcome<Seq> {
         let crowded = self.is_crowded();
         let epoch = self.ledger.read(|state| plan::epoch(state, &self.limits, crowded));
-        let ids: Vec<LayerId> = epoch.layers.iter().map(|(id, _)| *id).collect();
-        let written = self
-            .make_shadows(&ids)
-            .and_then(|()| self.write(&epoch.layers, State::shadow_path))
-            .and_then(|()| {
-                let bundles: Vec<_> = ids.chunks(self.bundle(ids.len())).collect();
-                self.in_parallel(&bundles, |bundle| self.complete_early(bundle))
-            });
-        // Even after a failure, the entries before the one it concerns can arrive.
-        let applied = self.apply_up_to(epoch.cut);
+        let written = self.make_shadows(&epoch.layers).and_then(|()| self.fill(&epoch.layers));
+        let smooth = written.is_ok()
+            && !self.recovering
+            && self.progress.failure().is_none()
+            && self.unaccounted.lock().is_empty();
+        let mut next = Vec::new();
+        if smooth {
+            next = self.ledger.read(|state| plan::preview(state, &self.limits, epoch.cut));
+        }
+        // Shadows are made in the user's directories, which must hold still for that.
+        let works_ahead = !next.is_empty() && self.make_shadows(&next).is_ok();
+        let applied = std::thread::scope(|scope| {
+            if works_ahead {
+                // What fails here is tried again, and reported, in its own epoch.
+                scope.spawn(|| drop(self.fill(&next)));
+            }
+            // Even after a failure, the entries before the one it concerns can arrive.
+            self.apply_up_to(epoch.cut)
+        });
         self.tidy();
         let synced = self.sync_directories();
         written.and(applied).and(synced)?;
         Ok(self.ledger.read(|state| state.area().applied))
+    }
+
+    fn fill(&self, layers: &[(LayerId, Vec<Extent>)]) -> Outcome<()> {
+        self.write(layers, State::shadow_path)?;
+        let ids: Vec<LayerId> = layers.iter().map(|(id, _)| *id).collect();
+        let bundles: Vec<_> = ids.chunks(self.bundle(ids.len())).collect();
+        self.in_parallel(&bundles, |bundle| self.complete_early(bundle))
     }
 
     /// How many of so many files share a request and a sync. After a failure each goes alone, so
@@ -69,11 +85,11 @@ impl Drain {
         self.dir.join(self.ledger.read(|state| state.area().hidden_dir.clone()).as_path())
     }
 
-    fn make_shadows(&self, ids: &[LayerId]) -> Outcome<()> {
+    fn make_shadows(&self, layers: &[(LayerId, Vec<Extent>)]) -> Outcome<()> {
         let wanted: Vec<(LayerId, PathBuf, PathBuf)> = self.ledger.read(|state| {
-            let lacking = ids
+            let lacking = layers
                 .iter()
-                .filter_map(|id| Some((*id, state.layer(*id)?)))
+                .filter_map(|(id, _)| Some((*id, state.layer(*id)?)))
                 .filter(|(_, layer)| layer.shadow == Shadow::None);
             lacking
                 .map(|(id, layer)| {

@@ -96,9 +96,20 @@ pub fn has_work(state: &State, crowded: bool) -> bool {
 /// Versions come first. Open files get what is left, and only when the tiers need the room, as
 /// their bytes may yet be overwritten.
 pub fn epoch(state: &State, limits: &Limits, crowded: bool) -> Epoch {
+    epoch_after(state.area().applied, state, limits, crowded)
+}
+
+/// What the next epoch will write, if this one is cut by the number of its entries. Applying those
+/// then takes about as long as that writing.
+pub fn preview(state: &State, limits: &Limits, cut: Seq) -> Vec<(LayerId, Vec<Extent>)> {
+    let full = cut.0 - state.area().applied.0 == MOST_ENTRIES as u64;
+    if full { epoch_after(cut, state, limits, false).layers } else { Vec::new() }
+}
+
+fn epoch_after(cursor: Seq, state: &State, limits: &Limits, crowded: bool) -> Epoch {
     let mut budget = limits.budget();
-    let mut epoch = Epoch { cut: state.area().applied, layers: Vec::new() };
-    for (seq, entry) in state.journal().iter().take(MOST_ENTRIES) {
+    let mut epoch = Epoch { cut: cursor, layers: Vec::new() };
+    for (seq, entry) in state.journal().range(Seq(cursor.0 + 1)..).take(MOST_ENTRIES) {
         if let Entry::Publish { layer: id, .. } = entry
             && let Some(layer) = state
                 .layer(*id)

@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const LONGEST: usize = 128;
-/// Lookups wait while names change.
-const TURN: Duration = Duration::from_millis(2);
+/// Most requests wait while names change.
+const TURN: Duration = Duration::from_millis(5);
 
 /// Its paths are relative to the PFS directory.
 pub struct Arrival {
@@ -62,9 +62,13 @@ impl Drain {
             let in_time = run.iter().take_while(|_| started.elapsed() < TURN);
             let seen: Vec<_> = in_time.map_while(rename).collect();
             published = !seen.is_empty();
-            self.ledger.change(|state| seen.into_iter().for_each(|seen| state.head_applied(seen)));
+            let _cursor = self.ledger.cursor.write();
+            self.ledger
+                .0
+                .change(|state| seen.into_iter().for_each(|seen| state.head_applied(seen)));
             Ok(())
         })?;
+        self.ledger.store();
         Ok(published)
     }
 }

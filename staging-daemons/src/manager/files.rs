@@ -2,6 +2,7 @@
 //! and then makes its change in one step.
 
 use super::Manager;
+use super::outbox::Wait;
 use super::rights::{READ, SEARCH, WRITE};
 use crate::fault::{Outcome, refuse};
 use crate::ids::{Ino, SegmentId};
@@ -33,12 +34,23 @@ fn saved(state: &State, id: RequestId) -> Option<Vec<u8>> {
 }
 
 impl Manager {
-    pub(super) fn answer_mount(&self, id: RequestId, request: FileRequest) -> Vec<u8> {
+    pub(super) fn answer_mount(&self, id: RequestId, request: FileRequest) -> (Vec<u8>, Wait) {
+        let looks_up = matches!(request, FileRequest::Lookup(_));
+        let wait = match request {
+            FileRequest::Commit { event: Some(Event::Released(_)), ref writes, .. }
+                if writes.sent.is_empty() =>
+            {
+                Wait::Leisurely
+            }
+            _ => Wait::Stored,
+        };
         let answer = self
             .ledger
             .read(|state| saved(state, id))
             .map_or_else(|| self.dispatch(id, request), Ok);
-        answer.unwrap_or_else(|fault| encode(&Outcome::<()>::Err(fault)))
+        let absent = looks_up && answer.as_ref().is_err_and(|fault| fault.errno == libc::ENOENT);
+        let reply = answer.unwrap_or_else(|fault| encode(&Outcome::<()>::Err(fault)));
+        (reply, if absent { Wait::Removals } else { wait })
     }
 
     /// Makes a change and stores its reply with it, so that a repeated request is only answered.
@@ -73,7 +85,9 @@ impl Manager {
             AwaitLoad { ino, offset } => return Ok(reply(self.stage_in.await_load(ino, offset))),
             _ => {}
         }
-        let _names = drains.then(|| self.ledger.pfs_names.read());
+        let by_name = matches!(request, Lookup(_) | Create { .. });
+        let lock = if by_name { &self.ledger.cursor } else { &self.ledger.pfs_names };
+        let _names = drains.then(|| lock.read());
         let maker = Maker { gid: self.user.gid, now: Time::now() };
         match request {
             Commit { .. } | Append { .. } | Grow { .. } | AwaitLoad { .. } => {
@@ -111,12 +125,18 @@ impl Manager {
             }
             Remove { at, directory } => {
                 let on_pfs = self.check_victim(&at)?;
-                self.once(id, |state| state.remove(&at, directory, on_pfs, maker.now))
+                self.once(id, |state| {
+                    self.ledger.note_removal();
+                    state.remove(&at, directory, on_pfs, maker.now)
+                })
             }
             Rename { from, to, replace } => {
                 self.check_source(&from, &to)?;
                 let on_pfs = self.check_victim(&to)?;
-                self.once(id, |state| state.rename(&from, &to, replace, on_pfs, maker.now))
+                self.once(id, |state| {
+                    self.ledger.note_removal();
+                    state.rename(&from, &to, replace, on_pfs, maker.now)
+                })
             }
             Create { at, mode, exclusive, how } => {
                 self.create(id, &at, mode, exclusive, how, maker)

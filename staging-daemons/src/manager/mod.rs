@@ -68,11 +68,11 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
         listener,
         Credentials::manager(config),
         move |(id, request): (RequestId, Request), payloads| {
-            let reply = match request {
+            let (reply, wait) = match request {
                 Request::File(request) => manager.answer_mount(id, request),
-                Request::Area(request) => manager.answer_daemon(request),
+                Request::Area(request) => (manager.answer_daemon(request), outbox::Wait::Stored),
             };
-            outbox.release(reply, payloads)
+            outbox.release(reply, wait, payloads)
         },
     )
 }

@@ -19,6 +19,8 @@ pub struct Ledger {
     /// How many changes have been made, and how many of those Redis has.
     made: AtomicU64,
     stored: AtomicU64,
+    /// The last change that took a name away.
+    removed: AtomicU64,
     /// Taken out by the thread that is storing.
     redis: Mutex<Option<Redis>>,
     redis_returned: Condvar,
@@ -28,6 +30,9 @@ pub struct Ledger {
     /// Read while looking at the PFS, and written while the drain changes a name there, so that
     /// what is seen matches the cursor. Taken before the state.
     pub pfs_names: RwLock<()>,
+    /// Serves instead for lookups and creates. They never look at a staged file on the PFS, and so
+    /// can go on while shadows are renamed, until the cursor moves. Taken after `pfs_names`.
+    pub cursor: RwLock<()>,
     /// An earlier manager had this area.
     pub resumed: bool,
 }
@@ -70,18 +75,20 @@ impl Ledger {
             ensure!(top.is_dir(), "{} is not a directory", config.dir.display());
             let hidden_dir = format!(".nvm-staging-{}-{:08x}", config.area, ids::random() as u32);
             state.found(Name::of(hidden_dir), Sighting::from(&top));
-            redis.store(&state.take_changes())?;
+            redis.store(state.take_changes())?;
         }
         let watchers = Watchers::new(config.members().len());
         Ok(Self {
             state: state.into(),
             made: 0.into(),
             stored: 0.into(),
+            removed: 0.into(),
             redis: Some(redis).into(),
             redis_returned: Condvar::new(),
             watchers,
             work: Condvar::new(),
             pfs_names: RwLock::default(),
+            cursor: RwLock::default(),
             resumed,
         })
     }
@@ -107,7 +114,28 @@ impl Ledger {
 
     /// Returns when Redis has every change that was made before.
     pub fn store(&self) {
+        self.store_up_to(self.made.load(SeqCst));
+    }
+
+    /// The same, but first gives others a moment to store them along with their own.
+    pub fn store_within(&self, moment: Duration) {
         let wanted = self.made.load(SeqCst);
+        let lacking = |_: &mut _| self.stored.load(SeqCst) < wanted;
+        self.redis_returned.wait_while_for(&mut self.redis.lock(), lacking, moment);
+        self.store_up_to(wanted);
+    }
+
+    /// To be called within a change that takes a name away.
+    pub fn note_removal(&self) {
+        self.removed.store(self.made.load(SeqCst) + 1, SeqCst);
+    }
+
+    /// Enough for saying that a name does not exist.
+    pub fn store_removals(&self) {
+        self.store_up_to(self.removed.load(SeqCst));
+    }
+
+    fn store_up_to(&self, wanted: u64) {
         let lacking = || self.stored.load(SeqCst) < wanted;
         let mut idle = self.redis.lock();
         self.redis_returned.wait_while(&mut idle, |idle| idle.is_none() && lacking());
@@ -116,7 +144,7 @@ impl Ledger {
         let mut state = self.state.lock();
         let (changes, made) = (state.take_changes(), self.made.load(SeqCst));
         drop(state);
-        if let Err(error) = redis.store(&changes) {
+        if let Err(error) = redis.store(changes) {
             // Nobody has seen the changes. The next manager starts from what is stored.
             tracing::error!("{error:#}");
             std::process::exit(1);

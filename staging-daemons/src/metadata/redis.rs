@@ -1,7 +1,10 @@
 //! Keeps the state in the job's Redis: a hash for each table, and one script call for a commit.
+//! Small commits in quick succession go to a log instead, which costs Redis a fraction. The next
+//! script call files them, and each record only once.
 
 use super::records::FORMAT;
 use super::{Change, State};
+use crate::wire::{decode, encode};
 use anyhow::{Context, Result, bail, ensure};
 use redis::{
     Client, Commands, Connection, ConnectionAddr, IntoConnectionInfo, RedisResult, Script,
@@ -13,12 +16,22 @@ use std::time::{Duration, Instant};
 const PATIENCE: Duration = Duration::from_secs(60);
 /// In one command: Lua's stack holds 8,000 values.
 const MOST_FIELDS: usize = 1000;
+/// The log takes commits of up to `SMALL` records, after `STREAK` with no `PAUSE` between them.
+const SMALL: usize = 64;
+const STREAK: u64 = 32;
+const PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_LOG: u64 = 512;
 
 pub struct Redis {
     client: Client,
     connection: Option<Connection>,
     commit: Script,
     commits: u64,
+    stored_at: Instant,
+    streak: u64,
+    log_len: u64,
+    /// What the hashes lack, oldest first.
+    unfiled: Vec<Change>,
 }
 
 impl Redis {
@@ -29,6 +42,10 @@ impl Redis {
             connection: None,
             commit: Script::new(include_str!("commit.lua")),
             commits: 0,
+            stored_at: Instant::now(),
+            streak: 0,
+            log_len: 0,
+            unfiled: Vec::new(),
         };
         let (format, commits): (u32, Option<u64>) = redis.insist(|connection| {
             let _: bool = connection.set_nx("format", FORMAT)?;
@@ -38,7 +55,15 @@ impl Redis {
             format == FORMAT,
             "the metadata has format {format}; use the release that wrote it"
         );
-        redis.commits = commits.unwrap_or(0);
+        let log: Vec<Vec<u8>> = redis.insist(|connection| connection.lrange("log", 0, -1))?;
+        redis.log_len = log.len() as u64;
+        redis.commits = commits.unwrap_or(0) + redis.log_len;
+        for commit in &log {
+            redis.unfiled.extend(decode::<Vec<Change>>(commit).context("the log is damaged")?);
+        }
+        if !log.is_empty() {
+            redis.file()?;
+        }
         Ok(redis)
     }
 
@@ -69,18 +94,46 @@ impl Redis {
         Ok(())
     }
 
-    pub fn store(&mut self, changes: &[Change]) -> Result<()> {
+    pub fn store(&mut self, changes: Vec<Change>) -> Result<()> {
         if changes.is_empty() {
             return Ok(());
         }
         self.commits += 1;
+        self.streak = if self.stored_at.elapsed() < PAUSE { self.streak + 1 } else { 0 };
+        let suits = self.streak >= STREAK && changes.len() <= SMALL && self.log_len < LONGEST_LOG;
+        let logged = suits && self.log(&changes);
+        self.unfiled.extend(changes);
+        if !logged {
+            self.file()?;
+        }
+        self.stored_at = Instant::now();
+        Ok(())
+    }
+
+    /// Is tried once, and on no new connection: only the script can tell a repeat, or a Redis that
+    /// has come back without its last commits.
+    fn log(&mut self, changes: &[Change]) -> bool {
+        let Some(mut connection) = self.connection.take() else { return false };
+        self.log_len += 1;
+        if connection.rpush("log", encode(changes)).is_ok_and(|len: u64| len == self.log_len) {
+            self.connection = Some(connection);
+        }
+        self.connection.is_some()
+    }
+
+    /// Brings the hashes up to the last commit, and empties the log.
+    fn file(&mut self) -> Result<()> {
+        let mut changes = std::mem::take(&mut self.unfiled);
+        if std::mem::take(&mut self.log_len) > 0 {
+            keep_latest(&mut changes);
+        }
         let script = self.commit.clone();
         let mut call = script.arg(self.commits);
-        let alike =
-            |a: &Change, b: &Change| (a.table, a.value.is_some()) == (b.table, b.value.is_some());
-        for group in changes.chunk_by(alike).flat_map(|run| run.chunks(MOST_FIELDS)) {
+        for group in
+            changes.chunk_by(|a, b| kind(a) == kind(b)).flat_map(|run| run.chunks(MOST_FIELDS))
+        {
             let (command, words) = if group[0].value.is_some() { ("HSET", 2) } else { ("HDEL", 1) };
-            call.arg(2 + words * group.len()).arg(command).arg(group[0].table);
+            call.arg(2 + words * group.len()).arg(command).arg(&*group[0].table);
             for change in group {
                 call.arg(&change.key[..]).arg(change.value.as_deref());
             }
@@ -110,4 +163,16 @@ impl Redis {
             }
         }
     }
+}
+
+/// Changes of one kind can share a command.
+fn kind(change: &Change) -> (&str, bool) {
+    (&change.table, change.value.is_some())
+}
+
+fn keep_latest(changes: &mut Vec<Change>) {
+    changes.reverse();
+    changes.sort_by(|a, b| (&a.key, &a.table).cmp(&(&b.key, &b.table)));
+    changes.dedup_by(|a, b| a.key == b.key && a.table == b.table);
+    changes.sort_by(|a, b| kind(a).cmp(&kind(b)));
 }

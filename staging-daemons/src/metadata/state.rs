@@ -130,7 +130,7 @@ impl State {
 
     pub(super) fn store_batch(&mut self, id: LayerId, index: u32, edits: Option<&[ExtentEdit]>) {
         self.extent_changes.push(Change {
-            table: EXTENTS,
+            table: EXTENTS.into(),
             key: encode(&(id, index)),
             value: edits.map(packed::pack),
         });

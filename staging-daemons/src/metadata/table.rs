@@ -1,16 +1,19 @@
 //! A map that remembers which of its records have yet to be stored.
 
 use crate::wire::{decode, encode};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Deref;
 
 /// One record to store, or with no value to delete.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
-    pub table: &'static str,
+    pub table: Cow<'static, str>,
+    #[serde(with = "serde_bytes")]
     pub key: Vec<u8>,
+    #[serde(with = "serde_bytes")]
     pub value: Option<Vec<u8>>,
 }
 
@@ -79,7 +82,7 @@ where
     fn take_changes(&mut self, into: &mut Vec<Change>) {
         for key in std::mem::take(&mut self.changed) {
             into.push(Change {
-                table: self.name,
+                table: self.name.into(),
                 key: encode(&key),
                 value: self.records.get(&key).map(encode),
             });

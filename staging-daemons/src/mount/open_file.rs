@@ -112,6 +112,11 @@ impl OpenFile {
         };
         let sent = match event {
             None if !wrote => Ok(()),
+            Some((_, event @ Event::Released(_))) if !wrote && lost.is_none() => {
+                // The manager takes its time over this, and later commits need not follow it.
+                drop(lost);
+                return send(writes, Some(event));
+            }
             Some((handle, event)) if lost.is_some() => send(writes, Some(Event::Killed(handle)))
                 .and_then(|()| match event {
                     Event::Released(_) => send(Writes::default(), Some(event)),
