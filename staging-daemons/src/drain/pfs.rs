@@ -1,4 +1,4 @@
-//! The system calls of the drain. They use only what every network file system has.
+//! The system calls of the drain. They need only what every network file system has.
 
 use crate::protocol::attributes::{Attr, AttrChange, Kind, Name, Time};
 use crate::size::CHUNK;
@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -48,6 +49,9 @@ pub fn visitor_path(shadow: &Path, directory: &Path) -> PathBuf {
 pub fn make_shadow(shadow: &Path, near: &Path) -> io::Result<()> {
     // The hidden directory has inherited the same from the top one.
     if shadow.parent().and_then(Path::parent) != Some(near) {
+        if make_nameless(shadow, near).is_ok() {
+            return Ok(());
+        }
         let visitor = visitor_path(shadow, near);
         if create(&visitor).and_then(|_| fs::rename(&visitor, shadow)).is_ok() {
             return Ok(());
@@ -55,6 +59,13 @@ pub fn make_shadow(shadow: &Path, near: &Path) -> io::Result<()> {
         let _ = fs::remove_file(visitor);
     }
     create(shadow).map(drop)
+}
+
+/// Never changes `near`, and so is cheaper than a visit, where the file system can do it.
+fn make_nameless(shadow: &Path, near: &Path) -> io::Result<()> {
+    let file = File::options().write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open(near)?;
+    let link = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok(rustix::fs::linkat(CWD, link, CWD, shadow, AtFlags::SYMLINK_FOLLOW)?)
 }
 
 /// A job can write through a descriptor to a file that it has made read-only. Returns the mode

@@ -4,12 +4,15 @@
 
 use super::records::FORMAT;
 use super::{Change, State};
-use crate::wire::{decode, encode};
+use crate::wire::{await_input, decode, encode};
 use anyhow::{Context, Result, bail, ensure};
 use redis::{
-    Client, Commands, Connection, ConnectionAddr, IntoConnectionInfo, RedisResult, Script,
+    Client, Commands, Connection, ConnectionAddr, IntoConnectionInfo, Parser, RedisResult, Script,
+    Value,
 };
-use std::path::Path;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// Long enough for Redis to restart and read a large append-only file.
@@ -30,6 +33,10 @@ pub struct Redis {
     stored_at: Instant,
     streak: u64,
     log_len: u64,
+    path: PathBuf,
+    /// Was connected before a script call, so its server is known to have every commit.
+    log_socket: Option<UnixStream>,
+    parser: Parser,
     /// What the hashes lack, oldest first.
     unfiled: Vec<Change>,
 }
@@ -45,6 +52,9 @@ impl Redis {
             stored_at: Instant::now(),
             streak: 0,
             log_len: 0,
+            path: socket.into(),
+            log_socket: None,
+            parser: Parser::new(),
             unfiled: Vec::new(),
         };
         let (format, commits): (u32, Option<u64>) = redis.insist(|connection| {
@@ -110,15 +120,18 @@ impl Redis {
         Ok(())
     }
 
-    /// Is tried once, and on no new connection: only the script can tell a repeat, or a Redis that
-    /// has come back without its last commits.
+    /// Is tried only once, as it takes the script to tell a repeat.
     fn log(&mut self, changes: &[Change]) -> bool {
-        let Some(mut connection) = self.connection.take() else { return false };
+        let Some(mut socket) = self.log_socket.take() else { return false };
         self.log_len += 1;
-        if connection.rpush("log", encode(changes)).is_ok_and(|len: u64| len == self.log_len) {
-            self.connection = Some(connection);
-        }
-        self.connection.is_some()
+        let push = redis::cmd("RPUSH").arg("log").arg(encode(changes)).get_packed_command();
+        let pushed = socket.write_all(&push).is_ok()
+            && {
+                await_input(&socket);
+                matches!(self.parser.parse_value(&socket), Ok(Value::Int(len)) if len as u64 == self.log_len)
+            };
+        self.log_socket = pushed.then_some(socket);
+        pushed
     }
 
     /// Brings the hashes up to the last commit, and empties the log.
@@ -126,6 +139,9 @@ impl Redis {
         let mut changes = std::mem::take(&mut self.unfiled);
         if std::mem::take(&mut self.log_len) > 0 {
             keep_latest(&mut changes);
+        }
+        if self.log_socket.is_none() {
+            (self.log_socket, self.parser) = (UnixStream::connect(&self.path).ok(), Parser::new());
         }
         let script = self.commit.clone();
         let mut call = script.arg(self.commits);

@@ -89,7 +89,11 @@ impl ManagerClient {
         request: &Request,
     ) -> io::Result<Outcome<T>> {
         let mut connection = caller.connection.take().map_or_else(|| self.connect(), Ok)?;
-        let outcome = connection.call(&(caller.id, request), [&[]; 2], &mut [])?;
+        connection.send(&(caller.id, request), [&[]; 2])?;
+        if let Whereabouts::Here { .. } = self.whereabouts {
+            connection.await_reply();
+        }
+        let outcome = connection.receive(&mut [])?;
         caller.connection = Some(connection);
         Ok(outcome)
     }

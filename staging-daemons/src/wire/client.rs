@@ -54,6 +54,10 @@ impl Connection {
         frame::send(self.0.get_ref(), &frame::encode(request), payload)
     }
 
+    pub fn await_reply(&self) {
+        frame::await_input(self.0.get_ref());
+    }
+
     pub fn receive<T: DeserializeOwned>(&mut self, into: &mut [u8]) -> io::Result<Outcome<T>> {
         let (header, len) = frame::receive(&mut self.0)?;
         if len > 0 {

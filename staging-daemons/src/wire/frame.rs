@@ -1,11 +1,12 @@
 //! A frame is two lengths, a MessagePack header and a raw payload.
 
 use crate::size::{CHUNK, MIB, PAGE};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::sockopt;
 use serde::{Serialize, de::DeserializeOwned};
 use std::io::{self, IoSlice, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -15,7 +16,10 @@ const LARGEST_HEADER: usize = 256 * MIB as usize;
 pub const LARGEST_PAYLOAD: usize = (CHUNK + PAGE) as usize;
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    rmp_serde::to_vec(value).expect("messages hold only plain data")
+    // Most values fit, and growing would cost more than encoding.
+    let mut bytes = Vec::with_capacity(120);
+    rmp_serde::encode::write(&mut bytes, value).expect("messages hold only plain data");
+    bytes
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
@@ -35,6 +39,12 @@ pub fn tune(stream: &TcpStream) -> io::Result<()> {
 /// Reads, writes and timeouts are the same system calls for both, so one type serves.
 pub fn as_stream(socket: UnixStream) -> TcpStream {
     OwnedFd::from(socket).into()
+}
+
+/// A thread that sleeps in `read` on a Unix socket is woken for nothing when its peer reads what it
+/// has sent. One that sleeps here is not. Errors are left to the `read`.
+pub fn await_input(socket: impl AsFd) {
+    let _ = poll(&mut [PollFd::new(&socket, PollFlags::IN)], None);
 }
 
 /// The payload may come in two parts.

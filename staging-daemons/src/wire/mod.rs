@@ -8,6 +8,6 @@ mod server;
 
 pub use auth::Credentials;
 pub use client::{Connection, Pool};
-pub use frame::{LARGEST_PAYLOAD, decode, encode};
+pub use frame::{LARGEST_PAYLOAD, await_input, decode, encode};
 pub use ports::{listen_for_data, listen_for_manager, manager_ports};
 pub use server::{Listener, Payloads, Postponed, serve};

@@ -1,6 +1,7 @@
 //! The answering side: a thread for each connection.
 
 use super::{Credentials, Pool, frame};
+use rustix::net::{AddressFamily, getsockname};
 use serde::de::DeserializeOwned;
 use std::io::{self, BufReader, Read};
 use std::net::{TcpListener, TcpStream};
@@ -136,7 +137,11 @@ where
     H: Fn(R, &mut Payloads) -> Vec<u8>,
 {
     let mut reader = BufReader::with_capacity(1024, &**stream);
+    let local = getsockname(&**stream)?.address_family() == AddressFamily::UNIX;
     loop {
+        if local && reader.buffer().is_empty() {
+            frame::await_input(&**stream);
+        }
         let (header, len) = frame::receive(&mut reader)?;
         let incoming = Read::take(&mut reader as &mut dyn Read, len as u64);
         let mut payloads = Payloads {
