@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import struct
 import subprocess
 import sys
 
@@ -219,3 +220,18 @@ def test_logs_stay_right_behind_a_backlog(staging):
     )
     assert (staging.pfs / "log.1").read_text() == "one\ntwo two\nthree\n"
     assert (staging.pfs / "shared").read_text() == "first\nother job\nmine\n"
+
+
+def test_a_file_inherits_its_directorys_acl(staging):
+    nobody = 2**32 - 1
+    owner, named, group, mask, others = 1, 2, 4, 16, 32
+    entries = [(owner, 6, nobody), (named, 4, 4242), (group, 4, nobody), (mask, 4, nobody)]
+    entries.append((others, 0, nobody))
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    with staging.open() as area:
+        (area.dir / "shared").mkdir()
+        wait_until((area.pfs / "shared").exists, "the directory to drain")
+        os.setxattr(area.pfs / "shared", "system.posix_acl_default", acl)
+        (area.dir / "shared/file").write_text("for 4242 too")
+    inherited = os.getxattr(staging.pfs / "shared/file", "system.posix_acl_access")
+    assert (named, 4, 4242) in struct.iter_unpack("<HHI", inherited[4:])
