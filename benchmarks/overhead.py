@@ -1,9 +1,11 @@
 """What an area costs a program that only computes."""
 
+import os
 import subprocess
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import psutil
 
@@ -15,14 +17,23 @@ from harness.nodes import ask_keeper
 DRAIN_RATE = 100 * MB
 
 
-def _compute(bench: Bench, millions: int) -> float:
-    return float(subprocess.check_output([bench.installation.bin / "compute", str(millions)]))
+class Computation(NamedTuple):
+    seconds: float
+    #: The part of them in which a hypervisor let the average core run.
+    granted: float
+
+
+def _compute(bench: Bench, millions: int) -> Computation:
+    before = psutil.cpu_times().steal
+    seconds = float(subprocess.check_output([bench.installation.bin / "compute", str(millions)]))
+    stolen = (psutil.cpu_times().steal - before) / (os.cpu_count() or 1)
+    return Computation(seconds, seconds - stolen)
 
 
 def computing(bench: Bench) -> list[Row]:
     size = bench.mib(384)
     # The program ends before the drain does, whatever this machine's speed.
-    millions = max(1, round(0.7 * size * MIB / DRAIN_RATE / _compute(bench, 50) * 50))
+    millions = max(1, round(0.7 * size * MIB / DRAIN_RATE / _compute(bench, 50).seconds * 50))
     alone, beside, rates = [], [], []
     # Most of the file is read back from the SSD, which costs more than from DRAM.
     sizes = {"memory": f"{size // 3}M", "ssd": "32G" if bench.shrink == 1 else "2G"}
@@ -33,18 +44,32 @@ def computing(bench: Bench) -> list[Row]:
             bench.burst("write", area.dir / f"{FILE}-{turn}", size)
             before = ask_keeper(keeper, "status")["status"]["pfs_bytes"]
             beside.append(_compute(bench, millions))
-            rates.append(
-                (ask_keeper(keeper, "status")["status"]["pfs_bytes"] - before) / beside[-1]
-            )
+            drained = ask_keeper(keeper, "status")["status"]["pfs_bytes"] - before
+            rates.append(drained / beside[-1].seconds)
             ask_keeper(keeper, "flush")
-    return [
-        Row(
-            "a compute-bound program on all cores, while the drain runs at 100 MB/s",
+
+    def row(work: str, alone: list[float], beside: list[float], bound: float | None) -> Row:
+        return Row(
+            work,
             f"with nothing to drain: {median(alone):.2f} s",
             f"{median(beside):.2f} s, with {median(rates) / MB:.0f} MB/s drained",
             [ratio - 1 for ratio in ratios(beside, alone)],
-            Target(0.05, "{:.1%} slower", is_upper=True),
+            Target(bound, "{:.1%} slower", is_upper=True),
         )
+
+    return [
+        row(
+            "a compute-bound program on all cores, while the drain runs at 100 MB/s",
+            [each.seconds for each in alone],
+            [each.seconds for each in beside],
+            0.05,
+        ),
+        row(
+            "the same, less the time that a hypervisor kept from the cores",
+            [each.granted for each in alone],
+            [each.granted for each in beside],
+            None,
+        ),
     ]
 
 
