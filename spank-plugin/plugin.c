@@ -47,10 +47,10 @@ static struct spank_option flags[] = {
 	SWITCH("transparent", "Show the staging area at the directory's own path too."),
 	FLAG("intercept", "on|off", "The fast path, a preloaded library."),
 	FLAG("stage-in", "PATTERNS", "Files to load before they are read; may be repeated."),
+	FLAG("sync", "TIER", "What fsync waits for: memory, ssd or pfs."),
+	FLAG("copies", "1|2", "With 2, undrained data survives the loss of any one node."),
 	RESERVED("dedicated", VALUE_OPTIONAL),
 	RESERVED("cpus", VALUE_REQUIRED),
-	RESERVED("sync", VALUE_REQUIRED),
-	RESERVED("copies", VALUE_REQUIRED),
 	RESERVED("keep", VALUE_REQUIRED),
 	RESERVED("pool", VALUE_OPTIONAL),
 };

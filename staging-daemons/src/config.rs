@@ -35,9 +35,23 @@ pub struct Config {
     pub stop_timeout: Option<f64>,
     pub failure: Option<String>,
     pub lifeline: Option<bool>,
+    #[serde(default)]
+    pub sync: SyncTier,
+    /// Has a copy of the metadata. With it, all staged data has a copy on a second node too.
+    pub deputy_node: Option<NodeId>,
     /// Set by `recover`: nothing will be written, only drained.
     #[serde(default)]
     pub recovering: bool,
+}
+
+/// What `fsync` waits for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SyncTier {
+    #[default]
+    Memory,
+    Ssd,
+    Pfs,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,6 +72,8 @@ pub struct Member {
     pub id: BenefactorId,
     pub node: NodeId,
     pub gives: Contribution,
+    /// Its staged segments have twins on another node.
+    pub mirrored: bool,
 }
 
 impl Contribution {
@@ -100,7 +116,8 @@ impl Config {
             path.display(),
             config.version
         );
-        let last_index = config.node.max(config.manager_node);
+        let last_index =
+            config.node.max(config.manager_node).max(config.deputy_node.unwrap_or_default());
         ensure!(usize::from(last_index.0) < config.nodes.len(), "a node index is out of range");
         ensure!(config.ports.0 <= config.ports.1, "the port range is empty");
         let benefactors: usize = config.nodes.iter().map(|node| node.benefactors.len()).sum();
@@ -119,14 +136,26 @@ impl Config {
         self.node == self.manager_node
     }
 
+    pub fn hosts_deputy(&self) -> bool {
+        Some(self.node) == self.deputy_node && !self.recovering
+    }
+
+    /// Whether bytes must reach more than their first tier before their extents are committed.
+    pub fn secures_writes(&self) -> bool {
+        self.sync == SyncTier::Ssd || self.deputy_node.is_some()
+    }
+
     /// All benefactors, in the order of their ids.
     pub fn members(&self) -> Vec<Member> {
         let by_node = (0..).zip(&self.nodes);
         let all = by_node.flat_map(|(at, node)| node.benefactors.iter().map(move |b| (at, *b)));
-        (0..)
-            .zip(all)
-            .map(|(id, (node, gives))| Member { id: BenefactorId(id), node: NodeId(node), gives })
-            .collect()
+        let member = |(id, (node, gives))| Member {
+            id: BenefactorId(id),
+            node: NodeId(node),
+            gives,
+            mirrored: self.deputy_node.is_some(),
+        };
+        (0..).zip(all).map(member).collect()
     }
 
     pub fn local_members(&self) -> Vec<Member> {
@@ -161,7 +190,16 @@ pub fn partner_of(members: &[Member], id: BenefactorId) -> Option<BenefactorId> 
     let with_ssd: Vec<&Member> = members.iter().filter(|other| other.gives.ssd > 0).collect();
     let rank = members.iter().filter(|other| other.gives.ssd == 0 && other.id < id).count();
     let neighbour = with_ssd.iter().find(|other| other.node == member.node);
-    neighbour.or_else(|| with_ssd.get(rank.checked_rem(with_ssd.len())?)).map(|other| other.id)
+    // A move to another node could bring a segment and its twin together.
+    let remote = || with_ssd.get(rank.checked_rem(with_ssd.len())?).filter(|_| !member.mirrored);
+    neighbour.or_else(remote).map(|other| other.id)
+}
+
+/// The benefactor that holds the twins of this one's segments: the next on another node.
+pub fn mirror_of(members: &[Member], id: BenefactorId) -> Option<BenefactorId> {
+    let member = members.get(usize::from(id.0)).filter(|member| member.mirrored)?;
+    let (before, after) = members.split_at(usize::from(id.0));
+    after.iter().chain(before).find(|other| other.node != member.node).map(|other| other.id)
 }
 
 #[cfg(test)]
@@ -188,6 +226,7 @@ mod tests {
             id: BenefactorId(at),
             node: NodeId(at),
             gives: Contribution { memory: 64 * MIB, ssd },
+            mirrored: false,
         };
         (0..).zip(ssds).map(member).collect()
     }
@@ -198,6 +237,19 @@ mod tests {
         let partners: Vec<_> = all.iter().map(|m| partner_of(&all, m.id).map(|p| p.0)).collect();
         assert_eq!(partners, [Some(1), None, Some(3), None, Some(1)]);
         assert_eq!(partner_of(&members(&[0, 0]), BenefactorId(1)), None);
+    }
+
+    #[test]
+    fn a_segment_and_its_twin_never_come_to_share_a_node() {
+        let mut all = members(&[0, MIB, 0, MIB]);
+        for (member, node) in all.iter_mut().zip([0, 0, 1, 2]) {
+            (member.node, member.mirrored) = (NodeId(node), true);
+        }
+        let of = |find: fn(&[Member], BenefactorId) -> Option<BenefactorId>| {
+            all.iter().map(|member| find(&all, member.id).map(|id| id.0)).collect::<Vec<_>>()
+        };
+        assert_eq!(of(mirror_of), [Some(2), Some(2), Some(3), Some(0)]);
+        assert_eq!(of(partner_of), [Some(1), None, None, None]);
     }
 
     #[test]

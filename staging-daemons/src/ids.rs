@@ -67,6 +67,8 @@ pub enum Content {
     Scratch = 1,
     /// Bytes that stage-in has copied from the PFS.
     Loaded = 2,
+    /// The bytes of the staged segment with the same home and serial number, on another node.
+    Twin = 3,
 }
 
 impl SegmentId {
@@ -85,6 +87,16 @@ impl SegmentId {
     /// A new id, for that content instead of staged bytes.
     pub fn of(self, content: Content) -> Self {
         Self(self.0 | (content as u64) << Self::SERIAL_BITS)
+    }
+
+    /// The staged segment that a twin stands for; any other is its own.
+    pub fn original(self) -> Self {
+        if self.holds(Content::Twin) { Self(self.0 & !(3 << Self::SERIAL_BITS)) } else { self }
+    }
+
+    /// Whether it may hold the only copy of bytes for the PFS.
+    pub fn drains(self) -> bool {
+        self.original().holds(Content::Staged)
     }
 
     pub fn holds(self, content: Content) -> bool {

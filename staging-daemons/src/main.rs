@@ -5,6 +5,7 @@ use clap::{Args, Parser};
 use nvm_stagingd::config::Config;
 use nvm_stagingd::ids::BenefactorId;
 use nvm_stagingd::keeper::{self, announce_start};
+use nvm_stagingd::metadata::deputy;
 use nvm_stagingd::{benefactor, manager, mount};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,6 +17,8 @@ enum Role {
     Keeper(Area),
     /// Keep the area's metadata and run the drain
     Manager(Area),
+    /// Keep a copy of the area's metadata
+    Deputy(Area),
     /// Lend this node's DRAM and SSD
     Benefactor {
         #[command(flatten)]
@@ -65,6 +68,7 @@ fn run(role: Role) -> Result<u8> {
             return Ok(keeper::recover(&manifest, redis_server));
         }
         Role::Manager(area) => manager::run(&Config::load(&area.config)?, ready)?,
+        Role::Deputy(area) => deputy::run(&Config::load(&area.config)?, ready)?,
         Role::Benefactor { area, id } => {
             benefactor::run(&Config::load(&area.config)?, BenefactorId(id), ready)?
         }

@@ -7,11 +7,12 @@ use std::time::Duration;
 #[derive(Clone, Copy)]
 pub struct Pace {
     nodes: u32,
+    secures_writes: bool,
 }
 
 impl Pace {
     pub fn of(config: &Config) -> Self {
-        Self { nodes: config.nodes.len() as u32 }
+        Self { nodes: config.nodes.len() as u32, secures_writes: config.secures_writes() }
     }
 
     /// Between reports that have no news.
@@ -24,9 +25,20 @@ impl Pace {
         Duration::from_secs(16) + 2 * self.heartbeat()
     }
 
-    /// How long the extents in a full segment may wait for their file's `close`.
+    /// How long a second copy is waited for, before the area goes on with one. Heartbeats wait too,
+    /// and must not be taken for silence.
+    pub fn patience_for_copy(self) -> Duration {
+        self.silence() / 2
+    }
+
+    /// How long the extents in a full segment may wait for their file's `close`. Securing its bytes
+    /// is a part of their commit, and cannot wait.
     pub fn commit_delay(self) -> Duration {
-        if self.nodes < 100 { Duration::ZERO } else { Duration::from_millis(10) * self.nodes }
+        if self.nodes < 100 || self.secures_writes {
+            Duration::ZERO
+        } else {
+            Duration::from_millis(10) * self.nodes
+        }
     }
 
     /// How much of a benefactor's SSD may wait so, and so cannot drain yet.
@@ -52,7 +64,7 @@ mod tests {
     #[test]
     fn no_area_has_more_than_500_heartbeats_a_second_of_a_kind() {
         for nodes in [1, 999, 18_688, 65_534] {
-            let pace = Pace { nodes };
+            let pace = Pace { nodes, secures_writes: false };
             assert!(f64::from(nodes) / pace.heartbeat().as_secs_f64() < 501.0);
             assert!(pace.silence() > 2 * pace.heartbeat());
             assert!(pace.long_journal() > 128 * u64::from(nodes));

@@ -68,8 +68,9 @@ def test_settings_that_are_not_built_are_refused(load, key):
         load(f"policies: {{p: {{{key}: x}}}}")
 
 
-def test_such_a_setting_may_state_what_happens_anyway(load):
-    assert load("defaults: {sync: memory, copies: 1}") == Site()
+def test_a_policy_may_choose_sync_and_copies(load):
+    settings = resolve(load("defaults: {sync: pfs, copies: 2}"))
+    assert (settings.sync, settings.copies) == ("pfs", 2)
 
 
 def test_networks(load):

@@ -46,17 +46,28 @@ class Area:
     start_timeout: int
     redis_server: str | None
     stage_in: list[str]
+    sync: str
+    copies: int
 
     @property
     def manager(self) -> Node:
         return next((node for node in self.nodes if node.ssd), self.nodes[0])
+
+    @property
+    def deputy(self) -> Node | None:
+        """Has the second copy of the metadata."""
+        others = [node for node in self.nodes if node.benefactors and node != self.manager]
+        return max(others, key=lambda node: bool(node.ssd)) if self.copies > 1 else None
+
+    def runs_redis(self, node: Node) -> bool:
+        return node in (self.manager, self.deputy)
 
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
 
     def tmpfs_bytes(self, node: Node) -> int:
         """Buffers, sockets and logs, and Redis's files where no SSD takes them."""
-        return node.memory + 64 * MIB + (GIB if node == self.manager and not node.ssd else 0)
+        return node.memory + 64 * MIB + (GIB if self.runs_redis(node) and not node.ssd else 0)
 
     def keeper_config(self, node: Node, places: Directories, **local: object) -> dict[str, Any]:
         """As docs/keeper.md describes it; `local` has the fields that only this node knows."""
@@ -84,6 +95,8 @@ class Area:
             "summary": self.summary,
             "start_timeout": self.start_timeout,
             **({"stage_in": self.stage_in} if self.stage_in else {}),
+            **({"sync": self.sync} if self.sync != "memory" else {}),
+            **({"deputy_node": self.nodes.index(self.deputy)} if self.deputy else {}),
             **local,
         }
 
@@ -172,4 +185,6 @@ def plan(
         start_timeout=site.start_timeout,
         redis_server=site.redis_server,
         stage_in=stage_in(settings, directory),
+        sync=settings.sync,
+        copies=settings.copies,
     )

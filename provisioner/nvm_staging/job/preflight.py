@@ -133,6 +133,6 @@ def inspect(area: Area, node: Node) -> dict[str, object]:
         "ssd", node.ssd, space(node.ssd_parents)[0], f"free in {', '.join(node.ssd_parents)}"
     )
     return {
-        "redis_server": programs.redis_server(area.redis_server) if node == area.manager else None,
+        "redis_server": programs.redis_server(area.redis_server) if area.runs_redis(node) else None,
         "listen": listen_address(area.network) if len(area.nodes) > 1 else None,
     }

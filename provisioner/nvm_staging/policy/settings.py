@@ -51,6 +51,8 @@ class Settings:
     transparent: bool = False
     intercept: bool = True
     stage_in: tuple[str, ...] = ()
+    sync: str = "memory"
+    copies: int = 1
     origins: Mapping[str, str] = field(default_factory=dict)
     """For each key that someone chose, where and how they wrote it."""
     to_pick: frozenset[str] = frozenset()
@@ -117,9 +119,9 @@ def _drain_rate(text: str) -> BytesPerSecond | None:
     return rate
 
 
-def _on_failure(text: str) -> str:
-    if text.lower() not in ("fail", "bypass"):
-        raise ValueError("is not a choice; give fail or bypass")
+def _one_of(text: str, *choices: str) -> str:
+    if text.lower() not in choices:
+        raise ValueError(f"is not a choice; give {', '.join(choices[:-1])} or {choices[-1]}")
     return text.lower()
 
 
@@ -185,7 +187,7 @@ TABLE = {
         Setting(
             "on-failure",
             "WHAT",
-            _on_failure,
+            lambda text: _one_of(text, "fail", "bypass"),
             "When staging cannot start: fail (default), or bypass to the PFS.",
         ),
         Setting("summary", "FILE", parse_text, "File for the JSON summary; %j is the job's id."),
@@ -203,18 +205,22 @@ TABLE = {
             "Files to load before they are read: glob patterns below dir; may be repeated.",
             several=True,
         ),
+        Setting(
+            "sync",
+            "TIER",
+            lambda text: _one_of(text, "memory", "ssd", "pfs"),
+            "What fsync waits for: memory (default), ssd or pfs.",
+        ),
+        Setting(
+            "copies",
+            "1|2",
+            lambda text: int(_one_of(text, "1", "2")),
+            "With 2, undrained data survives the loss of any one node. Default: 1.",
+        ),
     )
 }
 
-# Reserved keys, each with the value, if any, that describes what happens anyway.
-NOT_BUILT: dict[str, str | None] = {
-    "dedicated": None,
-    "cpus": None,
-    "sync": "memory",
-    "copies": "1",
-    "keep": None,
-    "pool": None,
-}
+NOT_BUILT = ("dedicated", "cpus", "keep", "pool")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -231,15 +237,13 @@ def parse_choices(entries: Iterable[tuple[str, str, str]]) -> dict[str, Choice]:
     choices = {}
     for key, text, origin in entries:
         if key in NOT_BUILT:
-            if text != NOT_BUILT[key]:
-                raise BadInput(f"{origin} is not supported by this version; leave it out")
-        elif key not in TABLE:
+            raise BadInput(f"{origin} is not supported by this version; leave it out")
+        if key not in TABLE:
             raise BadInput(f"{origin} is not a setting; {suggest(key, TABLE)}")
-        else:
-            try:
-                choices[key] = Choice(TABLE[key].parse(text), origin)
-            except ValueError as error:
-                raise BadInput(f"{origin} {error}") from None
+        try:
+            choices[key] = Choice(TABLE[key].parse(text), origin)
+        except ValueError as error:
+            raise BadInput(f"{origin} {error}") from None
     return choices
 
 

@@ -65,7 +65,7 @@ class _Job:
         offers = [(contribution.offer(kind, settings), count) for kind, count in self.givers]
 
         def total(share: Callable[[Benefactor], float]) -> float:
-            return sum(count * share(gives) for gives, count in offers)
+            return sum(count * share(gives) for gives, count in offers) / settings.copies
 
         def usable(size: int, gives: Benefactor) -> int:
             return max(size - self.idle_segments * _segment(gives), size // 2)
@@ -204,7 +204,8 @@ def _size_tiers(site: Site, settings: Settings, hosts: Sequence[str], room: Size
         chosen = replace(chosen, memory=_least_memory(job, chosen))
     if "ssd" in settings.to_pick:
         chosen = replace(chosen, ssd=_least_ssd(job, chosen))
-    return Sizing(chosen, job.seconds(chosen), _verdict(job, chosen))
+    wait = "" if settings.sync == "memory" else f"; the wait for sync={settings.sync} comes on top"
+    return Sizing(chosen, job.seconds(chosen), _verdict(job, chosen) + wait)
 
 
 def size(site: Site, settings: Settings, hosts: Sequence[str], room: Sizes) -> Sizing:

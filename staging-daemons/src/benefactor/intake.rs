@@ -2,12 +2,13 @@
 
 use super::Store;
 use crate::config::Config;
-use crate::fault::{During, Outcome};
+use crate::fault::{During, Outcome, refuse};
 use crate::ids::SegmentId;
 use crate::wire::Payloads;
 use parking_lot::RwLock;
 use std::fs::{self, File};
 use std::io::Read;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -40,6 +41,40 @@ impl Intake {
         }
         drop(gate);
         self.store.put(segment, at, payloads.read_into_buffer()?)
+    }
+
+    pub fn lease_twin(&self, twin: SegmentId) -> Outcome<bool> {
+        let _gate = self.gate(twin).write();
+        self.store.lease_twin(twin)
+    }
+
+    /// False if the twin is not leased.
+    pub fn copy(
+        &self,
+        twin: SegmentId,
+        ranges: &[Range<u64>],
+        payloads: &mut Payloads,
+    ) -> Outcome<bool> {
+        let _gate = self.gate(twin).read();
+        if !self.store.is_leased(twin) {
+            return Ok(false);
+        }
+        let mut spare = Vec::new();
+        for range in ranges {
+            let len = range.end.saturating_sub(range.start) as usize;
+            if len > payloads.unread() {
+                return refuse(libc::EINVAL);
+            }
+            match self.store.receive(twin, range.start, len, |room| payloads.read_exact(room)) {
+                Some(received) => received?,
+                None => {
+                    spare.resize(len, 0);
+                    payloads.read_exact(&mut spare)?;
+                    self.store.put(twin, range.start, &spare)?;
+                }
+            }
+        }
+        Ok(true)
     }
 
     pub fn seal(&self, segment: SegmentId, used: u64) -> Outcome<()> {

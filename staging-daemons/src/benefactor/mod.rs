@@ -3,6 +3,7 @@
 mod agent;
 mod fill;
 mod intake;
+mod mirror;
 mod pfs_reader;
 mod pfs_writer;
 mod reclaim;
@@ -12,14 +13,15 @@ pub use store::Store;
 
 use crate::config::{Config, partner_of};
 use crate::fault::{Outcome, refuse};
-use crate::ids::BenefactorId;
+use crate::ids::{BenefactorId, Content};
 use crate::pace::Pace;
-use crate::protocol::benefactor::{Address, Request};
+use crate::protocol::benefactor::{Address, Purpose, Request};
 use crate::protocol::{Benefactors, ManagerClient};
 use crate::wire::{self, Credentials, Payloads, encode};
 use crate::{size, threads};
 use anyhow::{Context, Result};
 use intake::Intake;
+use mirror::Mirror;
 use pfs_writer::PfsWriter;
 use signal_hook::{consts::SIGTERM, iterator::Signals};
 use std::path::Path;
@@ -51,14 +53,20 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
         }
     }
     let intake = Arc::new(Intake::new(config, store.clone()));
-    reclaim::start(id, address, Pace::of(config), store.clone(), intake.clone(), manager);
+    reclaim::start(id, address, Pace::of(config), store.clone(), intake.clone(), manager.clone());
+    let mirror = Mirror::start(config, id, store.clone(), peers.clone(), manager);
+    if mirror.is_some() {
+        let (pace, store, intake, peers) =
+            (Pace::of(config), store.clone(), intake.clone(), peers.clone());
+        threads::spawn("twins", move || mirror::seal_deserted_twins(pace, &store, &intake, &peers));
+    }
 
     let writer = PfsWriter::new(config.dir.clone(), store.clone(), peers);
     let (served, credentials) = (store.clone(), Credentials::benefactor(config, id));
     let dir = config.dir.clone();
     threads::spawn("listen", move || {
         wire::serve(listener, credentials, move |request, payloads| {
-            answer(&dir, &served, &intake, &writer, request, payloads)
+            answer(&dir, &served, &intake, mirror.as_deref(), &writer, request, payloads)
         })
     });
     ready();
@@ -71,17 +79,33 @@ fn answer(
     dir: &Path,
     store: &Store,
     intake: &Intake,
+    mirror: Option<&Mirror>,
     writer: &PfsWriter,
     request: Request,
     payloads: &mut Payloads,
 ) -> Vec<u8> {
     match request {
         Request::Lease { wait_ms, purpose } => {
-            encode(&store.lease(Duration::from_millis(wait_ms), purpose))
+            let wait = Duration::from_millis(wait_ms);
+            match mirror.filter(|_| purpose == Purpose::Staging) {
+                Some(mirror) => encode(&mirror.lease(wait)),
+                None => encode(&store.lease(wait, purpose)),
+            }
         }
         Request::Adopt { segment, len } => encode(&store.adopt(segment, len)),
         Request::Put { segment, at } => encode(&intake.put(segment, at, payloads)),
-        Request::Seal { segment, used } => encode(&intake.seal(segment, used)),
+        Request::Seal { segment, used } => {
+            let sealed = intake.seal(segment, used);
+            mirror.inspect(|mirror| mirror.seal(segment, used));
+            encode(&sealed)
+        }
+        Request::Secure { segment, ranges } => encode(&match mirror {
+            Some(mirror) if segment.holds(Content::Staged) => mirror.secure(segment, &ranges),
+            _ => store.write_through(segment, &ranges),
+        }),
+        Request::LeaseTwin(twin) => encode(&intake.lease_twin(twin)),
+        Request::Copy { twin, ranges } => encode(&intake.copy(twin, &ranges, payloads)),
+        Request::IsLeased(segment) => encode(&Outcome::Ok(store.is_leased(segment))),
         Request::Filled { segment, used } => encode(&intake.filled(segment, used)),
         Request::Committed { segment, used } => encode(&intake.committed(segment, used)),
         Request::Get { len, .. } if len > size::CHUNK => encode(&refuse::<bool>(libc::EINVAL)),

@@ -75,7 +75,8 @@ impl PfsWriter {
     }
 
     fn fetch(&self, extent: &Extent, into: &mut [u8]) -> Outcome<()> {
-        if self.store.read(extent.segment, extent.at, into)? {
+        // After a failure too, as there may be a twin. If not, the failure comes again.
+        if self.store.read(extent.segment, extent.at, into) == Ok(true) {
             return Ok(());
         }
         for (chunk, at) in

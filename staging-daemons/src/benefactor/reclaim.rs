@@ -39,6 +39,8 @@ fn announce(
             continue;
         }
         crowded = crowded_now;
+        // A twin is needed for as long as its original is.
+        sealed.iter_mut().for_each(|segment| *segment = segment.original());
         let request = AreaRequest::Watch { benefactor, sealed, crowded };
         if manager.area::<()>(request, Duration::MAX).is_err() {
             std::thread::sleep(Duration::from_secs(1));

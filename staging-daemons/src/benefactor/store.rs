@@ -3,11 +3,12 @@
 
 mod loading;
 mod parking;
+mod securing;
 
 use super::fill::Fill;
-use crate::config::{Config, Contribution, Member};
+use crate::config::{Config, Contribution, Member, SyncTier, mirror_of};
 use crate::fault::{During, Fault, Outcome, refuse};
-use crate::ids::{Content, SegmentId};
+use crate::ids::{BenefactorId, Content, SegmentId};
 use crate::protocol::benefactor::{Grant, Purpose, Usage};
 use crate::segment::arena::{Arena, Counter, Phase, Slot};
 use crate::segment::buffers::{Buffers, Use};
@@ -23,6 +24,10 @@ pub struct Store {
     member: Member,
     arena: Arena,
     files: SegmentFiles,
+    /// `sync=ssd`: a staged segment has its file from the moment that it is leased.
+    writes_through: bool,
+    /// The benefactors whose twins it holds.
+    mirror_for: Vec<BenefactorId>,
     held: Mutex<Held>,
     /// Signals room in either tier, and segments to move or to announce.
     changed: Condvar,
@@ -63,6 +68,10 @@ impl Held {
         self.on_ssd.insert(segment, entry);
         self.ssd_needed += entry.room;
         self.scratch.ssd += if segment.holds(Content::Scratch) { entry.room } else { 0 };
+    }
+
+    fn filling(&self, segment: SegmentId) -> Option<OnSsd> {
+        self.on_ssd.get(&segment).copied().filter(|entry| entry.phase == Phase::Leased)
     }
 
     fn stop_needing(&mut self, segment: SegmentId, room: u64) {
@@ -139,20 +148,38 @@ impl Store {
             },
             refused: None,
         };
+        let writes_through = config.sync == SyncTier::Ssd;
+        // The page cache may have lost any part of a segment that has no checksums yet.
+        let trusts_unsealed = writes_through || !files.predate_boot();
         for stored in files.list().context("cannot read the SSD directory")? {
             let slot = held.in_memory.get(&stored.segment);
-            if slot.is_some_and(|&slot| slots[slot].phase != Phase::Spare)
+            let in_memory = slot.is_some_and(|&slot| slots[slot].phase != Phase::Spare);
+            if (in_memory && !(writes_through && stored.segment.drains()))
                 || (stored.segment.holds(Content::Loaded) && !stored.sealed)
             {
                 // A move or a load that was cut short. The DRAM or the PFS still has the bytes.
                 files.remove(stored.segment);
                 continue;
             }
-            let phase = if stored.sealed { Phase::Sealed } else { Phase::Leased };
+            if !stored.sealed && !trusts_unsealed {
+                continue;
+            }
+            let phase = if stored.sealed && !in_memory { Phase::Sealed } else { Phase::Leased };
             let room = room_for(stored.segment, stored.len, arena.segment_size());
             held.need(stored.segment, OnSsd { room, phase });
         }
-        let store = Self { member, arena, files, held: held.into(), changed: Condvar::new() };
+        let members = config.members();
+        let mirrored = |id: &BenefactorId| mirror_of(&members, *id) == Some(member.id);
+        let mirror_for = members.iter().map(|other| other.id).filter(mirrored).collect();
+        let store = Self {
+            member,
+            arena,
+            files,
+            writes_through,
+            mirror_for,
+            held: held.into(),
+            changed: Condvar::new(),
+        };
         store.announce_all_again();
         Ok(store)
     }
@@ -219,24 +246,39 @@ impl Store {
 
     pub fn lease(&self, wait: Duration, purpose: Purpose) -> Outcome<Option<Grant>> {
         let content = if purpose == Purpose::Staging { Content::Staged } else { Content::Scratch };
+        self.lease_as(self.new_segment(content), wait, purpose)
+    }
+
+    fn lease_as(
+        &self,
+        segment: SegmentId,
+        wait: Duration,
+        purpose: Purpose,
+    ) -> Outcome<Option<Grant>> {
         let (deadline, size) = (Instant::now() + wait, self.arena.segment_size());
+        let needs_file = self.writes_through && segment.drains();
         let mut held = self.held.lock();
         loop {
-            let admitted = self.admits(&held, purpose)?;
+            let admitted = self.admits(&held, purpose)? && (!needs_file || self.fits(&held, size));
             if self.member.gives.memory == 0 && self.fits(&held, size) {
-                let segment = self.new_segment(content);
                 let free = self.member.gives.ssd - held.ssd_needed - size;
                 let made = self.create_on_ssd(held, segment, size);
                 return match made.inspect_err(|fault| tracing::warn!("{fault}")) {
                     Ok(()) => Ok(Some(Grant { segment, size, slot: None, free })),
-                    Err(_) if content == Content::Scratch => refuse(libc::ENOSPC),
+                    Err(_) if segment.holds(Content::Scratch) => refuse(libc::ENOSPC),
                     Err(_) => Ok(None),
                 };
             }
             if admitted && let Some(slot) = self.spare_slot(&mut held) {
-                let segment = self.new_segment(content);
                 self.occupy(&mut held, slot, segment);
                 let free = held.buffers.spare() as u64 * size;
+                if needs_file && let Err(fault) = self.create_on_ssd(held, segment, size) {
+                    self.cancel(segment);
+                    // With nothing of ours on the SSD, no drain will make room there.
+                    let hopeless = self.held.lock().ssd_needed == 0;
+                    std::thread::sleep(wait);
+                    return if hopeless { Err(Fault::io(fault.message)) } else { Ok(None) };
+                }
                 return Ok(Some(Grant { segment, size, slot: Some(slot), free }));
             }
             if admitted
@@ -365,20 +407,30 @@ impl Store {
             let used = used.min(self.arena.segment_size());
             self.arena.set_slot(slot, Slot { segment, phase: Phase::Sealed, used });
             held.buffers.seal(slot);
-        } else {
-            let leased = |held: &Held| {
-                held.on_ssd.get(&segment).copied().filter(|entry| entry.phase == Phase::Leased)
-            };
-            let Some(used) = leased(&held).map(|entry| used.min(entry.room)) else { return Ok(()) };
-            MutexGuard::unlocked(&mut held, || self.files.seal(segment, used))
-                .during(|| "cannot write to the SSD".into())?;
-            let Some(before) = leased(&held) else { return Ok(()) };
-            held.stop_needing(segment, before.room);
-            held.need(segment, OnSsd { room: self.room_for(segment, used), phase: Phase::Sealed });
+        } else if !self.seal_file(&mut held, segment, used)? {
+            return Ok(());
         }
         held.unannounced.push(segment);
         self.changed.notify_all();
         Ok(())
+    }
+
+    /// False if the SSD has no such segment that is still filling.
+    fn seal_file(
+        &self,
+        held: &mut MutexGuard<Held>,
+        segment: SegmentId,
+        used: u64,
+    ) -> Outcome<bool> {
+        let Some(used) = held.filling(segment).map(|entry| used.min(entry.room)) else {
+            return Ok(false);
+        };
+        MutexGuard::unlocked(held, || self.files.seal(segment, used))
+            .during(|| "cannot write to the SSD".into())?;
+        let Some(before) = held.filling(segment) else { return Ok(false) };
+        held.stop_needing(segment, before.room);
+        held.need(segment, OnSsd { room: self.room_for(segment, used), phase: Phase::Sealed });
+        Ok(true)
     }
 
     /// Lets `reader` see bytes that are in the DRAM, without a copy. See `Arena::lend`.
@@ -401,8 +453,7 @@ impl Store {
             return Ok(true);
         }
         // An unfinished copy of a partner's segment has gaps.
-        let whole =
-            |entry: &OnSsd| entry.phase != Phase::Leased || segment.home() == self.member.id;
+        let whole = |entry: &OnSsd| entry.phase != Phase::Leased || self.is_leased_here(segment);
         if !self.held.lock().on_ssd.get(&segment).is_some_and(whole) {
             return Ok(false);
         }
@@ -428,7 +479,10 @@ impl Store {
 
     /// False if the SSD has no room now.
     pub fn copy_to_ssd(&self, moving: &Move) -> Outcome<bool> {
-        let held = self.held.lock();
+        let mut held = self.held.lock();
+        if self.writes_through && self.seal_file(&mut held, moving.segment, moving.used)? {
+            return Ok(true);
+        }
         if !self.takes(&held, moving.segment, moving.used)? {
             return Ok(false);
         }
@@ -488,6 +542,9 @@ impl Store {
         held.scratch.slots -= usize::from(before.segment.holds(Content::Scratch));
         self.arena.set_slot(slot, Slot { phase: Phase::Spare, ..before });
         held.buffers.free(slot);
+        // A file that was written through gets no more now.
+        let through = held.on_ssd.get_mut(&before.segment).filter(|it| it.phase == Phase::Leased);
+        through.into_iter().for_each(|entry| entry.phase = Phase::Sealed);
     }
 
     fn make_evictable(held: &mut Held, segment: SegmentId) {
@@ -510,11 +567,15 @@ impl Store {
 
     pub fn mark_clean(&self, segments: &[SegmentId]) {
         let mut held = self.held.lock();
-        for &segment in segments {
+        let staged = segments.iter().filter(|it| self.member.mirrored && it.holds(Content::Staged));
+        for segment in segments.iter().copied().chain(staged.map(|it| it.of(Content::Twin))) {
             match held.in_memory.get(&segment).map(|&slot| (slot, held.buffers.state(slot))) {
                 Some((_, Use::Moving)) => drop(held.overtaken.insert(segment)),
                 Some((slot, Use::Waiting)) => self.free_slot(&mut held, slot),
-                _ => Self::make_evictable(&mut held, segment),
+                _ => {}
+            }
+            if !held.overtaken.contains(&segment) {
+                Self::make_evictable(&mut held, segment);
             }
         }
         self.changed.notify_all();

@@ -2,6 +2,7 @@
 
 use super::daemon::{Daemon, OnDeath, await_announcement};
 use super::{Keeper, PATIENCE, manifest};
+use crate::config::SyncTier;
 use crate::protocol::manager::AreaRequest;
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
@@ -18,6 +19,7 @@ use std::time::Duration;
 pub struct Daemons {
     pub redis: OnceLock<Arc<Daemon>>,
     pub manager: OnceLock<Arc<Daemon>>,
+    pub deputy: OnceLock<Arc<Daemon>>,
     pub benefactors: Mutex<Vec<Arc<Daemon>>>,
     pub mount: OnceLock<Arc<Daemon>>,
     /// Open for their locks, which tell `recover` that the keeper is alive.
@@ -27,6 +29,11 @@ pub struct Daemons {
 impl Daemons {
     pub fn has_manager(&self) -> bool {
         self.manager.get().is_some_and(|manager| manager.has_started())
+    }
+
+    /// Whether this node has the metadata, or its copy.
+    pub fn has_metadata(&self) -> bool {
+        self.has_manager() || self.deputy.get().is_some_and(|deputy| deputy.has_started())
     }
 }
 
@@ -42,7 +49,8 @@ impl Keeper {
             *self.daemons.manifests.lock() = manifest::write(config)?;
         }
 
-        let redis = config.hosts_manager().then(|| self.start_redis()).transpose()?;
+        let has_metadata = config.hosts_manager() || config.hosts_deputy();
+        let redis = has_metadata.then(|| self.start_redis()).transpose()?;
         for member in config.local_members() {
             let mut command = self.role("benefactor")?;
             command.arg("--id").arg(member.id.to_string());
@@ -57,21 +65,28 @@ impl Keeper {
         let mount = (!config.recovering).then(|| self.start_mount()).transpose()?;
         if let Some(redis) = redis {
             redis.await_start()?;
-            let command = self.role("manager")?;
-            self.daemons
-                .manager
-                .get_or_init(|| {
-                    Daemon::start(
-                        "the manager".into(),
-                        command,
-                        await_announcement,
-                        OnDeath::Restart,
-                    )
-                })
+            let (role, daemon) = if config.hosts_manager() {
+                ("manager", &self.daemons.manager)
+            } else {
+                ("deputy", &self.daemons.deputy)
+            };
+            let (name, command) = (format!("the {role}"), self.role(role)?);
+            daemon
+                .get_or_init(|| Daemon::start(name, command, await_announcement, OnDeath::Restart))
                 .await_start()?;
         }
         let benefactors = self.daemons.benefactors.lock().clone();
-        benefactors.iter().chain(mount).try_for_each(|daemon| daemon.await_start())
+        benefactors.iter().chain(mount).try_for_each(|daemon| daemon.await_start())?;
+        if config.sync == SyncTier::Ssd {
+            // Without the manifests and the directories' names, nothing there would be found.
+            let sync = |dir| Ok(rustix::fs::syncfs(std::fs::File::open(dir)?)?);
+            config
+                .ssd_dirs
+                .iter()
+                .try_for_each::<_, std::io::Result<()>>(sync)
+                .context("cannot sync the SSD")?;
+        }
+        Ok(())
     }
 
     fn role(&self, role: &str) -> Result<Command> {
@@ -97,7 +112,8 @@ impl Keeper {
         let mut command = Command::new(server);
         command.arg("--dir").arg(dir).arg("--unixsocket").arg(&socket);
         // With `no`, a change is written before it is answered. `everysec` may hold it back.
-        command.args(["--appendonly", "yes", "--appendfsync", "no", "--save", ""]);
+        let fsync = if config.sync == SyncTier::Ssd { "always" } else { "no" };
+        command.args(["--appendonly", "yes", "--appendfsync", fsync, "--save", ""]);
         command.args([
             "--port",
             "0",

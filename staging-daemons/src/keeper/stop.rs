@@ -136,6 +136,7 @@ impl Keeper {
         let grace = |seconds| Duration::from_secs(if drained { 0 } else { seconds });
         let benefactors = self.daemons.benefactors.lock().clone();
         self.daemons.manager.get().inspect(|manager| manager.stop(Duration::ZERO));
+        self.daemons.deputy.get().inspect(|deputy| deputy.stop(Duration::ZERO));
         benefactors.iter().for_each(|benefactor| {
             benefactor.signal(if drained { Signal::KILL } else { Signal::TERM })
         });
@@ -147,7 +148,7 @@ impl Keeper {
     fn park(&self) -> Vec<PathBuf> {
         let config = &self.config;
         match self.move_to_ssd() {
-            Ok(0) if !self.daemons.has_manager() && !config.recovering => Vec::new(),
+            Ok(0) if !self.daemons.has_metadata() && !config.recovering => Vec::new(),
             Ok(_) if config.ssd_dirs.is_empty() => vec![config.run_dir.clone()],
             Ok(_) => config.ssd_dirs.clone(),
             Err(error) => {
@@ -174,7 +175,7 @@ impl Keeper {
                 fs::remove_file(config.arena_path(member.id))?;
             }
         }
-        if needed > 0 || self.daemons.has_manager() {
+        if needed > 0 || self.daemons.has_metadata() {
             self.daemons.manifests.lock().iter().try_for_each(File::sync_all)?;
             config.ssd_dirs.iter().try_for_each(|dir| File::open(dir)?.sync_all())?;
         }

@@ -3,7 +3,7 @@
 use super::Manager;
 use super::roster::Stage;
 use crate::fault::{During, Fault, Outcome};
-use crate::ids::{Content, Ino, NodeId, Seq};
+use crate::ids::{Content, Ino, NodeId, SegmentId, Seq};
 use crate::metadata::Maker;
 use crate::metadata::records::Note;
 use crate::pace::Pace;
@@ -42,6 +42,13 @@ impl Manager {
                 encode(&Outcome::Ok(self.ledger.await_clean(benefactor, session, wait)))
             }
             AreaRequest::Find(benefactor) => encode(&Outcome::Ok(self.roster.address(benefactor))),
+            AreaRequest::Uncopied(segment) => {
+                self.note_uncopied(segment);
+                done()
+            }
+            AreaRequest::IsCopied(segment) => {
+                encode(&Outcome::Ok(self.ledger.read(|state| state.is_copied(segment))))
+            }
             AreaRequest::Health => encode(&self.drain.progress.health()),
             AreaRequest::Status => encode(&Outcome::Ok(self.status())),
             AreaRequest::Summary => encode(&Outcome::Ok(self.summary())),
@@ -55,6 +62,9 @@ impl Manager {
             }
             AreaRequest::AwaitEnd(node) => encode(&self.await_end(node)),
             AreaRequest::Goodbye(node) => {
+                if Some(node) == self.config.deputy_node {
+                    self.ledger.dismiss_deputy();
+                }
                 self.roster.heard(node, Stage::Gone);
                 done()
             }
@@ -147,6 +157,20 @@ impl Manager {
         Ok(self.ledger.read(|state| state.area().last_entry))
     }
 
+    fn note_uncopied(&self, segment: SegmentId) {
+        let Some(home) = self.benefactors.members().get(usize::from(segment.home().0)) else {
+            return;
+        };
+        let warning = format!(
+            "some of the data on {} had only one copy, as the node for its second did not take it",
+            self.config.node_at(home.node).name
+        );
+        self.ledger.change(|state| {
+            state.note_uncopied(segment);
+            state.note(Note::Warning(warning));
+        });
+    }
+
     fn lose_node(&self, node: NodeId, what: &str) {
         let warning = format!(
             "{} {what}; what was written there but not closed may be missing",
@@ -175,6 +199,10 @@ impl Manager {
             silent.into_iter().for_each(|node| self.lose_node(node, "stopped answering"));
         }
         let drained = self.drain.progress.await_durable(self.conclude()?, POLL)?;
-        Ok(drained && self.drain.await_tidy(POLL))
+        let ended = drained && self.drain.await_tidy(POLL);
+        if ended {
+            self.ledger.dismiss_deputy();
+        }
+        Ok(ended)
     }
 }

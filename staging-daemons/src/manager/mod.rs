@@ -60,6 +60,8 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
 
     let draining = manager.clone();
     threads::spawn("drain", move || draining.drain.run());
+    let ledger = manager.ledger.clone();
+    threads::spawn("deputy", move || ledger.watch_deputy());
     let loading = manager.clone();
     threads::spawn("stage-in", move || loading.run_stage_in());
     let outbox = outbox::Outbox::start(manager.ledger.clone());

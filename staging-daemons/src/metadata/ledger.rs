@@ -2,7 +2,9 @@
 //! stored together. So nothing that was read may leave the manager, in a reply or as a change to
 //! the PFS, before a `store`.
 
+use super::records::Note;
 use super::redis::Redis;
+use super::replication::Replication;
 use super::watchers::Watchers;
 use super::{Sighting, State};
 use crate::config::Config;
@@ -24,6 +26,8 @@ pub struct Ledger {
     /// Taken out by the thread that is storing.
     redis: Mutex<Option<Redis>>,
     redis_returned: Condvar,
+    /// Used by the thread that has Redis.
+    replication: Option<Mutex<Replication>>,
     watchers: Watchers,
     /// The drain has something new to look at.
     work: Condvar,
@@ -78,7 +82,9 @@ impl Ledger {
             redis.store(state.take_changes())?;
         }
         let watchers = Watchers::new(config.members().len());
-        Ok(Self {
+        let replication = Replication::new(config, state.area())?;
+        let ledger = Self {
+            replication: replication.map(Mutex::new),
             state: state.into(),
             made: 0.into(),
             stored: 0.into(),
@@ -90,7 +96,39 @@ impl Ledger {
             pfs_names: RwLock::default(),
             cursor: RwLock::default(),
             resumed,
-        })
+        };
+        // The deputy may lack the last commit, whose reply is about to be repeated.
+        ledger.catch_up();
+        Ok(ledger)
+    }
+
+    /// Brings the deputy up to date, if it is behind and can be reached.
+    fn catch_up(&self) {
+        self.change(|_| ());
+        self.store();
+    }
+
+    /// Waits for a deputy that has been given up to come back.
+    pub fn watch_deputy(&self) {
+        let Some(replication) = &self.replication else { return };
+        let seeker = replication.lock().seeker();
+        loop {
+            std::thread::sleep(Duration::from_secs(1));
+            if replication.lock().is_alone()
+                && let Ok(connection) = seeker.connect()
+            {
+                replication.lock().offer(connection);
+                self.catch_up();
+            }
+        }
+    }
+
+    /// The deputy's node is stopping, or everything has drained.
+    pub fn dismiss_deputy(&self) {
+        if let Some(replication) = &self.replication {
+            let drained = self.read(|state| state.head().is_none() && state.backlog_bytes() == 0);
+            replication.lock().dismiss(drained);
+        }
     }
 
     pub fn read<T>(&self, reader: impl FnOnce(&State) -> T) -> T {
@@ -143,8 +181,16 @@ impl Ledger {
         drop(idle);
         let mut state = self.state.lock();
         let (changes, made) = (state.take_changes(), self.made.load(SeqCst));
+        let started = state.area().verdict == Some(Ok(()));
         drop(state);
-        if let Err(error) = redis.store(changes) {
+        let stored = match self.replication.as_ref().filter(|_| started) {
+            Some(replication) => replication.lock().store(&mut redis, changes),
+            None => redis.store(changes).map(|()| None),
+        };
+        if let Ok(Some(warning)) = stored {
+            tracing::warn!("{warning}");
+            self.change(|state| state.note(Note::Warning(warning)));
+        } else if let Err(error) = stored {
             // Nobody has seen the changes. The next manager starts from what is stored.
             tracing::error!("{error:#}");
             std::process::exit(1);

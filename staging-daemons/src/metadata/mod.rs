@@ -2,6 +2,7 @@
 //! machine with no I/O: it is told what the PFS holds, and yields the changes to store in Redis.
 
 mod applied;
+pub mod deputy;
 mod files;
 mod layers;
 mod ledger;
@@ -11,6 +12,7 @@ mod observe;
 mod packed;
 pub mod records;
 mod redis;
+mod replication;
 mod scratch;
 mod settled;
 mod state;

@@ -43,9 +43,8 @@ pub struct Redis {
 
 impl Redis {
     pub fn connect(socket: &Path) -> Result<Self> {
-        let client = Client::open(ConnectionAddr::Unix(socket.into()).into_connection_info()?)?;
         let mut redis = Self {
-            client,
+            client: client(socket)?,
             connection: None,
             commit: Script::new(include_str!("commit.lua")),
             commits: 0,
@@ -82,25 +81,41 @@ impl Redis {
         self.commits == 0
     }
 
+    pub fn commits(&self) -> u64 {
+        self.commits
+    }
+
     pub fn load(&mut self, state: &mut State) -> Result<()> {
-        for table in state.table_names() {
+        self.scan(|records| {
+            records.iter().try_for_each(|Change { table, key, value }| {
+                state
+                    .load(table, key, value.as_deref().unwrap_or_default())
+                    .with_context(|| format!("a record in {table} is damaged"))
+            })
+        })?;
+        state.finish_loading();
+        Ok(())
+    }
+
+    /// Shows `reader` all records, some at a time.
+    pub fn scan(&mut self, mut reader: impl FnMut(Vec<Change>) -> Result<()>) -> Result<()> {
+        if self.log_len > 0 {
+            self.file()?;
+        }
+        for table in State::new(0).table_names() {
             let mut cursor = 0;
             loop {
                 let records: Vec<(Vec<u8>, Vec<u8>)>;
                 let mut scan = redis::cmd("HSCAN");
                 scan.arg(table).arg(cursor).arg("COUNT").arg(1000);
                 (cursor, records) = self.insist::<(u64, _)>(|connection| scan.query(connection))?;
-                for (key, value) in records {
-                    state
-                        .load(table, &key, &value)
-                        .with_context(|| format!("a record in {table} is damaged"))?;
-                }
+                let change = |(key, value)| Change { table: table.into(), key, value: Some(value) };
+                reader(records.into_iter().map(change).collect())?;
                 if cursor == 0 {
                     break;
                 }
             }
         }
-        state.finish_loading();
         Ok(())
     }
 
@@ -179,6 +194,10 @@ impl Redis {
             }
         }
     }
+}
+
+pub(super) fn client(socket: &Path) -> RedisResult<Client> {
+    Client::open(ConnectionAddr::Unix(socket.into()).into_connection_info()?)
 }
 
 /// Changes of one kind can share a command.

@@ -7,7 +7,7 @@ use super::records::{
 };
 use super::table::{Change, Stored, Table};
 use crate::fault::{Fault, Outcome};
-use crate::ids::{BenefactorId, HandleId, Ino, LayerId, Seq};
+use crate::ids::{BenefactorId, HandleId, Ino, LayerId, SegmentId, Seq};
 use crate::protocol::attributes::{Name, Place};
 use crate::protocol::manager::Found;
 use crate::wire::{decode, encode};
@@ -30,6 +30,8 @@ pub struct State {
     pub(super) received: Table<BenefactorId, u64>,
     /// Names that `recover` leaves to newer files, and the names that it uses instead.
     diverted: Table<Place, Name>,
+    /// Segments whose twins lack something.
+    uncopied: Table<SegmentId, ()>,
     notes: Table<u64, Note>,
     pub replies: Table<u64, Reply>,
     /// Extents are stored as batches of edits, but held only as the layers' maps.
@@ -61,6 +63,7 @@ impl State {
             litter: Table::new("litter"),
             received: Table::new("received"),
             diverted: Table::new("diverted"),
+            uncopied: Table::new("uncopied"),
             notes: Table::new("notes"),
             replies: Table::new("replies"),
             extent_changes: Vec::new(),
@@ -82,7 +85,7 @@ impl State {
         self.found_scratch();
     }
 
-    fn tables(&mut self) -> [&mut dyn Stored; 11] {
+    fn tables(&mut self) -> [&mut dyn Stored; 12] {
         [
             &mut self.area,
             &mut self.inodes,
@@ -93,6 +96,7 @@ impl State {
             &mut self.litter,
             &mut self.received,
             &mut self.diverted,
+            &mut self.uncopied,
             &mut self.notes,
             &mut self.replies,
         ]
@@ -176,6 +180,14 @@ impl State {
 
     pub fn received(&self, benefactor: BenefactorId) -> u64 {
         self.received.get(&benefactor).copied().unwrap_or(0)
+    }
+
+    pub fn note_uncopied(&mut self, segment: SegmentId) {
+        self.uncopied.insert(segment, ());
+    }
+
+    pub fn is_copied(&self, segment: SegmentId) -> bool {
+        self.is_pinned(segment) && !self.uncopied.contains_key(&segment)
     }
 
     pub fn notes(&self) -> impl Iterator<Item = &Note> {

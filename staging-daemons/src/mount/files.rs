@@ -8,7 +8,7 @@ use super::open_file::OpenFile;
 use super::read_ahead::{ReadAhead, Stream};
 use super::scratch::Scratch;
 use super::{caller, reader};
-use crate::config::Config;
+use crate::config::{Config, SyncTier};
 use crate::fault::{Fault, Outcome, refuse};
 use crate::ids::{HandleId, Ino, NodeId};
 use crate::protocol::manager::{
@@ -33,6 +33,7 @@ pub const SHORT_STALL: Duration = Duration::from_millis(500);
 pub struct Files {
     pub node: NodeId,
     pub dir: PathBuf,
+    pub(super) sync_tier: SyncTier,
     pub manager: Arc<ManagerClient>,
     pub(super) benefactors: Arc<Benefactors>,
     pub(super) lanes: Lanes,
@@ -92,6 +93,7 @@ impl Files {
         let files = Arc::new(Self {
             node: config.node,
             dir: config.dir.clone(),
+            sync_tier: config.sync,
             manager,
             ahead: ReadAhead::start(&benefactors),
             benefactors,

@@ -50,6 +50,25 @@ impl Fuse {
     fn ask<T: DeserializeOwned>(&self, req: &Request, request: FileRequest) -> Result<T, Errno> {
         self.serve(req, |files| files.manager.file(request))
     }
+
+    /// The wait for the PFS gets a thread of its own, or it could take all of FUSE's.
+    fn after_sync(
+        &self,
+        req: &Request,
+        ino: INodeNo,
+        synced: Result<(), Errno>,
+        reply: impl FnOnce(Result<(), Errno>) + Send + 'static,
+    ) {
+        if synced.is_err() || !self.files.syncs_to_pfs(Ino(ino.0)) {
+            return reply(synced);
+        }
+        let (files, watchdog) = (self.files.clone(), self.watchdog.clone());
+        let (request, thread) = (req.request_id().0, req.pid());
+        let _ = std::thread::Builder::new().name("sync".into()).spawn(move || {
+            let _watched = watchdog.watch(request, thread);
+            reply(files.await_pfs(thread).map_err(errno));
+        });
+    }
 }
 
 fn answer(reply: ReplyEmpty, outcome: Result<(), Errno>) {
@@ -327,7 +346,7 @@ impl Filesystem for Fuse {
     fn write(
         &self,
         req: &Request,
-        _: INodeNo,
+        ino: INodeNo,
         handle: FileHandle,
         offset: u64,
         data: &[u8],
@@ -342,6 +361,20 @@ impl Filesystem for Fuse {
         let caller =
             Caller { thread: req.pid(), table: owner.map(|owner| owner.0), waiting_since: None };
         let (handle, offset, len) = (HandleId(handle.0), (!appends).then_some(offset), data.len());
+        // The kernel follows only a cached write with an `fsync` of its own.
+        if flags.0 & libc::O_DSYNC != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE) {
+            let caller = Caller { waiting_since: Some(Instant::now()), ..caller };
+            let written = self.serve(req, |files| {
+                let written = files.write(handle, offset, data, caller, &mut || ())?;
+                files.sync(handle).map(|()| written as u32)
+            });
+            return self.after_sync(req, ino, written.map(drop), move |synced| {
+                match synced.and(written) {
+                    Ok(written) => reply.written(written),
+                    Err(errno) => reply.error(errno),
+                }
+            });
+        }
         let mut reply = Some(reply);
         let mut accepted = || reply.take().into_iter().for_each(|reply| reply.written(len as u32));
         let written =
@@ -415,8 +448,9 @@ impl Filesystem for Fuse {
         answer(reply, self.serve(req, |files| files.close(HandleId(handle.0), caller)));
     }
 
-    fn fsync(&self, req: &Request, _: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
-        answer(reply, self.serve(req, |files| files.sync(HandleId(handle.0))));
+    fn fsync(&self, req: &Request, ino: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
+        let synced = self.serve(req, |files| files.sync(HandleId(handle.0)));
+        self.after_sync(req, ino, synced, |outcome| answer(reply, outcome));
     }
 
     fn release(
@@ -485,11 +519,11 @@ impl Filesystem for Fuse {
 
     /// Names are with the manager already. The keeper syncs the top directory before a flush, to
     /// have the writes to open files there too.
-    fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+    fn fsyncdir(&self, req: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
         if ino == INodeNo::ROOT {
             self.files.commit_all();
         }
-        reply.ok();
+        self.after_sync(req, ino, Ok(()), |outcome| answer(reply, outcome));
     }
 
     fn statfs(&self, req: &Request, ino: INodeNo, reply: ReplyStatfs) {

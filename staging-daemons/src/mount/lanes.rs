@@ -5,7 +5,6 @@ use super::lease::{Courier, Lease, WIDEST_STRIPE};
 use crate::config::Config;
 use crate::fault::Outcome;
 use crate::ids::{BenefactorId, SegmentId};
-use crate::pace::Pace;
 use crate::protocol::Benefactors;
 use crate::protocol::benefactor::{Grant, Purpose, Request};
 use crate::segment::arena::Arena;
@@ -95,7 +94,7 @@ impl Lanes {
         Ok(Self {
             purpose: Purpose::Staging,
             arenas,
-            courier: Courier::start(benefactors.clone(), Pace::of(config)),
+            courier: Courier::start(benefactors.clone(), config),
             benefactors,
             open: open.into(),
         })

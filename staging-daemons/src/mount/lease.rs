@@ -2,7 +2,8 @@
 //! until the file's extents are committed. The manager hears of the segment only after the last
 //! claim has gone, and so never frees it too early.
 
-use crate::extent::Extent;
+use crate::config::Config;
+use crate::extent::{Extent, ExtentMap};
 use crate::fault::{Fault, Outcome};
 use crate::ids::{BenefactorId, Content, SegmentId};
 use crate::pace::Pace;
@@ -13,6 +14,7 @@ use crate::size::{CHUNK, PAGE};
 use crate::threads;
 use crate::wire::{LARGEST_PAYLOAD, Pool};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rangemap::RangeSet;
 use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
@@ -38,12 +40,13 @@ pub struct Courier {
     /// By benefactor: the chunks on their way to it.
     queues: Vec<AtomicUsize>,
     pace: Pace,
+    secures: bool,
     /// The size of the segments whose commits are in no hurry.
     deferred: AtomicU64,
 }
 
 impl Courier {
-    pub fn start(benefactors: Arc<Benefactors>, pace: Pace) -> Arc<Self> {
+    pub fn start(benefactors: Arc<Benefactors>, config: &Config) -> Arc<Self> {
         let ((chunks, to_send), (seals, to_seal)) = (mpsc::sync_channel(QUEUE), mpsc::channel());
         let senders = benefactors.members().len().min(WIDEST_STRIPE) + QUEUE;
         let courier = Arc::new(Self {
@@ -54,7 +57,8 @@ impl Courier {
             buffers: Pool::default(),
             unsealed: 0.into(),
             borrowed: 0.into(),
-            pace,
+            pace: Pace::of(config),
+            secures: config.secures_writes(),
             deferred: 0.into(),
         });
         for (name, errands, count) in [("send", to_send, senders), ("seal", to_seal, QUEUE)] {
@@ -218,7 +222,7 @@ impl Claim {
     }
 
     /// Takes as much of `bytes` as fits, which may be nothing. `placed` hears where they go
-    /// before they are there, which `settle` waits for.
+    /// before they are there, which `await_delivery` waits for.
     pub fn write(self: &Arc<Self>, offset: u64, bytes: &[u8], placed: impl FnOnce(Extent)) {
         if let Some((arena, slot)) = &self.shared {
             let extent = self.place(offset, bytes.len());
@@ -297,8 +301,21 @@ impl Claim {
         self.delivered.notify_all();
     }
 
+    /// Returns when the segment's part of `extents` is as safe as the area promises.
+    pub fn settle(self: &Arc<Self>, extents: &ExtentMap) -> Outcome<()> {
+        self.await_delivery()?;
+        if !self.courier.secures || !self.segment.drains() {
+            return Ok(());
+        }
+        let own = extents.iter().filter(|extent| extent.segment == self.segment);
+        let ranges: RangeSet<u64> = own.map(|extent| extent.at..extent.at + extent.len).collect();
+        let request =
+            Request::Secure { segment: self.segment, ranges: ranges.into_iter().collect() };
+        self.courier.benefactors.insist(self.benefactor, &request, NO_PAYLOAD, &mut [])
+    }
+
     /// Returns when the benefactor has all that was written so far.
-    pub fn settle(self: &Arc<Self>) -> Outcome<()> {
+    pub fn await_delivery(self: &Arc<Self>) -> Outcome<()> {
         self.dispatch(self.transit.lock());
         let mut transit = self.transit.lock();
         self.delivered.wait_while(&mut transit, |transit| transit.in_flight > 0);
@@ -323,14 +340,13 @@ impl Drop for Claim {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Config;
 
     #[test]
     fn a_writer_with_bytes_left_to_place_does_not_wait_for_the_link() {
         // The benefactor never answers, so the chunk stays on its way.
         let config = Config::of_one_node("/nonexistent".as_ref());
         let benefactors = Arc::new(Benefactors::new(&config, |_| None));
-        let courier = Courier::start(benefactors, Pace::of(&config));
+        let courier = Courier::start(benefactors, &config);
         let segment = SegmentId::new(BenefactorId(0), 1);
         let grant = Grant { segment, size: CHUNK - PAGE, slot: None, free: 0 };
         let mut taken = 0;

@@ -11,6 +11,7 @@ mod open_file;
 mod read_ahead;
 mod reader;
 mod scratch;
+mod syncing;
 mod translate;
 mod watchdog;
 

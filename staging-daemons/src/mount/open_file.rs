@@ -94,7 +94,7 @@ impl OpenFile {
         let mut lost = self.committing.lock();
         let mut taken = std::mem::take(&mut *self.uncommitted.lock());
         for (lease, _) in &taken.leases {
-            if let Err(fault) = lease.settle() {
+            if let Err(fault) = lease.settle(&taken.extents) {
                 taken.extents =
                     taken.extents.iter().filter(|extent| extent.segment != lease.segment).collect();
                 note_loss(&mut lost, &fault);

@@ -108,7 +108,7 @@ impl Files {
                 rest = rest.clip(&(rest.offset + copied..rest.end()));
             }
         }
-        lease.settle()?;
+        lease.await_delivery()?;
         let emptied: bool = self.manager.file(FileRequest::Relocate(relocations))?;
         Ok(emptied.then_some(lease))
     }

@@ -22,6 +22,14 @@ pub enum Request {
     Filled { segment: SegmentId, used: u64 },
     /// `()`: `Seal`, for a segment that `Filled` may have been said of.
     Committed { segment: SegmentId, used: u64 },
+    /// `()`: brings these bytes of a leased segment to its twin, and to the SSD under `sync=ssd`.
+    Secure { segment: SegmentId, ranges: Vec<Range<u64>> },
+    /// `bool`: whether there is room now for this twin, which is then leased.
+    LeaseTwin(SegmentId),
+    /// `bool`: whether the twin is leased. If so, it takes the payload into these ranges.
+    Copy { twin: SegmentId, ranges: Vec<Range<u64>> },
+    /// `bool`
+    IsLeased(SegmentId),
     /// `bool`: whether the segment is here. If so, the payload has the bytes.
     Get { segment: SegmentId, at: u64, len: u64 },
     /// `()`: writes extents into existing files, relative to the PFS directory, and syncs.

@@ -1,13 +1,16 @@
 //! Connections to all benefactors of an area, made on demand.
 
+use super::ManagerClient;
 use super::benefactor::{Address, Request};
-use crate::config::{Config, Member, partner_of};
+use super::manager::AreaRequest;
+use crate::config::{Config, Member, mirror_of, partner_of};
 use crate::fault::{Fault, Outcome};
-use crate::ids::{BenefactorId, SegmentId};
+use crate::ids::{BenefactorId, Content, SegmentId};
 use crate::wire::{Connection, Credentials, Pool};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Long enough for a keeper to restart a benefactor, or for a link to come back.
@@ -21,6 +24,8 @@ pub struct Benefactors {
     members: Vec<Member>,
     peers: Vec<Peer>,
     find: Finder,
+    /// Says which twins are whole.
+    manager: Option<Arc<ManagerClient>>,
 }
 
 struct Peer {
@@ -28,6 +33,8 @@ struct Peer {
     credentials: Credentials,
     address: Mutex<Option<Address>>,
     idle: Pool<Connection>,
+    /// After a failure, other ways to its bytes are tried first until then.
+    shunned_until: Mutex<Instant>,
 }
 
 impl Benefactors {
@@ -41,15 +48,21 @@ impl Benefactors {
             credentials: Credentials::benefactor(config, member.id),
             address: Mutex::default(),
             idle: Pool::default(),
+            shunned_until: Instant::now().into(),
         };
-        Self { peers: members.iter().map(peer).collect(), members, find: Box::new(find) }
+        Self {
+            peers: members.iter().map(peer).collect(),
+            members,
+            find: Box::new(find),
+            manager: None,
+        }
     }
 
     /// For daemons other than the manager, which ask it for addresses.
-    pub fn through(config: &Config, manager: std::sync::Arc<super::ManagerClient>) -> Self {
-        Self::new(config, move |id| {
-            manager.area(super::manager::AreaRequest::Find(id), Duration::from_millis(200)).ok()?
-        })
+    pub fn through(config: &Config, manager: Arc<ManagerClient>) -> Self {
+        let asked = manager.clone();
+        let find = move |id| asked.area(AreaRequest::Find(id), Duration::from_millis(200)).ok()?;
+        Self { manager: Some(manager), ..Self::new(config, find) }
     }
 
     pub fn members(&self) -> &[Member] {
@@ -71,32 +84,77 @@ impl Benefactors {
     ) -> Outcome<T> {
         let started = Instant::now();
         loop {
-            match self.exchange(id, request, payload, into) {
-                Err(fault) if fault.errno == libc::ENOTCONN && started.elapsed() < PATIENCE => {
-                    std::thread::sleep(Duration::from_millis(50));
-                }
-                outcome => return outcome,
+            let outcome = self.exchange(id, request, payload, into);
+            if !self.pause_for(&outcome, started) {
+                return outcome;
             }
         }
     }
 
-    /// Reads at most a chunk from wherever the segment is now. False if it has been evicted.
+    /// Reads at most a chunk from wherever the segment is now, or from its twin. False if it has
+    /// been evicted.
     pub fn read(&self, segment: SegmentId, at: u64, into: &mut [u8]) -> Outcome<bool> {
-        let request = Request::Get { segment, at, len: into.len() as u64 };
-        if self.insist(segment.home(), &request, NO_PAYLOAD, into)? {
-            return Ok(true);
-        }
-        match partner_of(&self.members, segment.home()) {
-            Some(partner) => self.insist(partner, &request, NO_PAYLOAD, into),
-            None => Ok(false),
+        let started = Instant::now();
+        loop {
+            let twin_first = self.is_shunned(segment.home());
+            if twin_first && self.read_twin(segment, at, into) {
+                return Ok(true);
+            }
+            let outcome = self.get(segment.home(), segment, at, into);
+            if outcome == Ok(true) || (!twin_first && self.read_twin(segment, at, into)) {
+                return Ok(true);
+            }
+            if !self.pause_for(&outcome, started) {
+                return outcome;
+            }
         }
     }
 
-    /// The same in one attempt, for when there is another way to the bytes.
+    /// One attempt at the original, for when there is another way to the bytes.
     pub fn try_read(&self, segment: SegmentId, at: u64, into: &mut [u8]) -> bool {
+        !self.is_shunned(segment.home()) && self.get(segment.home(), segment, at, into) == Ok(true)
+    }
+
+    /// From the benefactor that leased it, or the partner that it has moved on to.
+    fn get(
+        &self,
+        from: BenefactorId,
+        segment: SegmentId,
+        at: u64,
+        into: &mut [u8],
+    ) -> Outcome<bool> {
         let request = Request::Get { segment, at, len: into.len() as u64 };
-        let mut get = |from| self.exchange(from, &request, NO_PAYLOAD, into).unwrap_or(false);
-        get(segment.home()) || partner_of(&self.members, segment.home()).is_some_and(get)
+        let first = self.exchange(from, &request, NO_PAYLOAD, into);
+        match (first != Ok(true)).then(|| partner_of(&self.members, from)).flatten() {
+            Some(partner) => self
+                .exchange(partner, &request, NO_PAYLOAD, into)
+                .and_then(|found| if found { Ok(true) } else { first }),
+            None => first,
+        }
+    }
+
+    fn read_twin(&self, segment: SegmentId, at: u64, into: &mut [u8]) -> bool {
+        let mirror = mirror_of(&self.members, segment.home()).filter(|_| segment.drains());
+        mirror.zip(self.manager.as_ref()).is_some_and(|(mirror, manager)| {
+            manager.area(AreaRequest::IsCopied(segment), PATIENCE) == Ok(true)
+                && self.get(mirror, segment.of(Content::Twin), at, into) == Ok(true)
+        })
+    }
+
+    fn is_shunned(&self, id: BenefactorId) -> bool {
+        self.peers
+            .get(usize::from(id.0))
+            .is_some_and(|peer| *peer.shunned_until.lock() > Instant::now())
+    }
+
+    /// Waits a moment and says so, if another attempt is called for.
+    fn pause_for<T>(&self, outcome: &Outcome<T>, started: Instant) -> bool {
+        let unanswered = outcome.as_ref().is_err_and(|fault| fault.errno == libc::ENOTCONN);
+        let again = unanswered && started.elapsed() < PATIENCE;
+        if again {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        again
     }
 
     pub fn exchange<T: DeserializeOwned>(
@@ -108,6 +166,7 @@ impl Benefactors {
     ) -> Outcome<T> {
         let peer =
             self.peers.get(usize::from(id.0)).ok_or_else(|| Fault::io("no such benefactor"))?;
+        let asked = Instant::now();
         let answer = peer.idle.take().map_or_else(|| self.connect(id, peer), Ok).and_then(
             |mut connection| {
                 let outcome = connection.call(request, payload, into)?;
@@ -117,6 +176,7 @@ impl Benefactors {
         );
         answer.unwrap_or_else(|error| {
             peer.idle.clear();
+            *peer.shunned_until.lock() = Instant::now() + (10 * asked.elapsed()).min(PATIENCE);
             *peer.address.lock() = None;
             let message = format!("cannot reach the benefactor on {}: {error}", peer.node);
             Err(Fault::new(libc::ENOTCONN, message))

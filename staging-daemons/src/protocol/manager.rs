@@ -123,6 +123,10 @@ pub enum AreaRequest {
     },
     /// `Option<Address>`
     Find(BenefactorId),
+    /// `()`: the segment's twin lacks bytes that are about to be committed.
+    Uncopied(SegmentId),
+    /// `bool`: whether the segment is needed, and its twin, if there is one, has all of it.
+    IsCopied(SegmentId),
     /// `()`: fails if stalled writers should give up.
     Health,
     /// `Status`

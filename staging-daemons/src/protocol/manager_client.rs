@@ -4,8 +4,7 @@ use super::manager::{AreaRequest, FileRequest, Request, RequestId};
 use crate::config::Config;
 use crate::fault::{Fault, Outcome};
 use crate::ids;
-use crate::wire::{self, Connection, Credentials, Pool};
-use parking_lot::Mutex;
+use crate::wire::{Connection, Credentials, Pool, Seeker};
 use serde::de::DeserializeOwned;
 use std::io;
 use std::path::PathBuf;
@@ -23,7 +22,7 @@ pub struct ManagerClient {
 
 enum Whereabouts {
     Here { socket: PathBuf },
-    Elsewhere { host: String, ports: Mutex<Vec<u16>> },
+    Elsewhere(Seeker),
 }
 
 struct Caller {
@@ -37,10 +36,11 @@ impl ManagerClient {
         let whereabouts = if config.hosts_manager() {
             Whereabouts::Here { socket: config.manager_socket() }
         } else {
-            Whereabouts::Elsewhere {
-                host: node.host.clone(),
-                ports: wire::manager_ports(config).into(),
-            }
+            Whereabouts::Elsewhere(Seeker::new(
+                config,
+                config.manager_node,
+                Credentials::manager(config),
+            ))
         };
         let credentials = Credentials::manager(config);
         Self { node: node.name.clone(), whereabouts, credentials, callers: Pool::default() }
@@ -101,22 +101,7 @@ impl ManagerClient {
     fn connect(&self) -> io::Result<Connection> {
         match &self.whereabouts {
             Whereabouts::Here { socket } => Connection::open_local(socket, &self.credentials),
-            Whereabouts::Elsewhere { host, ports } => {
-                let candidates = ports.lock().clone();
-                let mut first_failure = None;
-                for port in candidates {
-                    match Connection::open(host, port, &self.credentials) {
-                        Ok(connection) => {
-                            ports.lock().sort_by_key(|other| *other != port);
-                            return Ok(connection);
-                        }
-                        // A host that drops one port's packets would keep us waiting on each.
-                        Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(error),
-                        Err(error) => first_failure = first_failure.or(Some(error)),
-                    }
-                }
-                Err(first_failure.expect("a port range is never empty"))
-            }
+            Whereabouts::Elsewhere(seeker) => seeker.connect(),
         }
     }
 }

@@ -16,6 +16,12 @@ const BLOCK: usize = 64 * KIB as usize;
 const CHECKSUMS_AT: usize = 32;
 const _: () = assert!(CHECKSUMS_AT + 4 * (LARGEST_SEGMENT as usize / BLOCK) <= PAGE as usize);
 
+const BOOT: &str = "made-in-boot";
+
+fn this_boot() -> Option<PathBuf> {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
+}
+
 struct Header([u8; PAGE as usize]);
 
 impl Header {
@@ -76,7 +82,17 @@ pub struct SegmentFiles {
 impl SegmentFiles {
     pub fn open(dirs: Vec<PathBuf>) -> io::Result<Self> {
         dirs.iter().try_for_each(fs::create_dir_all)?;
+        if let Some((dir, boot)) = dirs.first().zip(this_boot()) {
+            // The first one stays. A link needs no room for data, and is whole or not there.
+            let _ = std::os::unix::fs::symlink(boot, dir.join(BOOT));
+        }
         Ok(Self { dirs })
+    }
+
+    /// Whether the node has been rebooted since they were first used.
+    pub fn predate_boot(&self) -> bool {
+        let first = self.dirs.first().and_then(|dir| fs::read_link(dir.join(BOOT)).ok());
+        first.zip(this_boot()).is_some_and(|(first, this)| first != this)
     }
 
     pub fn exist(&self) -> bool {

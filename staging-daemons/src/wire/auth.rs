@@ -28,6 +28,10 @@ impl Credentials {
         Self::new(&config.secret, &format!("{}/manager", config.area))
     }
 
+    pub fn deputy(config: &Config) -> Self {
+        Self::new(&config.secret, &format!("{}/deputy", config.area))
+    }
+
     pub fn benefactor(config: &Config, id: BenefactorId) -> Self {
         Self::new(&config.secret, &format!("{}/benefactor/{id}", config.area))
     }

@@ -54,6 +54,12 @@ impl Connection {
         frame::send(self.0.get_ref(), &frame::encode(request), payload)
     }
 
+    /// Without this, a peer that is there but does not answer is waited for.
+    pub fn limit_waits(&self, to: Duration) -> io::Result<()> {
+        self.0.get_ref().set_read_timeout(Some(to))?;
+        self.0.get_ref().set_write_timeout(Some(to))
+    }
+
     pub fn await_reply(&self) {
         frame::await_input(self.0.get_ref());
     }

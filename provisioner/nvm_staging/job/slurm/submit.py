@@ -99,6 +99,8 @@ def main(arguments: dict[str, str]) -> None:
     rules = site.load(arguments.get("config"))
     settings = rules.resolve(parse_flags(flags, FLAG_PREFIX))
     contribution.check_possible(rules, settings)
+    if settings.copies > 1:
+        contribution.check_copies(settings, _most_nodes())
     _check_paths(settings.dir, settings.summary)
     if (work_dir := _work_dir()) or os.path.isabs(settings.dir):
         directory = area.absolute(settings.dir, work_dir or "/")

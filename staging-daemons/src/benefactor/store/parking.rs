@@ -2,7 +2,7 @@
 
 use super::Store;
 use crate::fault::Outcome;
-use crate::ids::{Content, SegmentId};
+use crate::ids::SegmentId;
 use crate::segment::arena::Phase;
 
 impl Store {
@@ -14,11 +14,11 @@ impl Store {
     /// beyond the SSD's share if it must. Scratch ends here. Returns how many segments are needed.
     pub fn park(&self) -> Outcome<usize> {
         let (mut segments, rest): (Vec<SegmentId>, Vec<_>) =
-            self.held.lock().on_ssd.keys().partition(|segment| segment.holds(Content::Staged));
+            self.held.lock().on_ssd.keys().partition(|segment| segment.drains());
         rest.into_iter().for_each(|segment| self.files.remove(segment));
         for slot in (0..self.arena.slots()).map(|slot| self.arena.slot(slot)) {
             let len = match slot.phase {
-                _ if !slot.segment.holds(Content::Staged) => continue,
+                _ if !slot.segment.drains() || segments.contains(&slot.segment) => continue,
                 Phase::Spare => continue,
                 Phase::Leased => self.arena.segment_size(),
                 Phase::Sealed => slot.used,
@@ -27,6 +27,13 @@ impl Store {
                 self.write_out(slot.segment, len)?;
             }
             segments.push(slot.segment);
+        }
+        let mut held = self.held.lock();
+        for &segment in &segments {
+            // Its checksums let it be trusted after a reboot. One that is only adopted has gaps.
+            if self.is_leased_here(segment) {
+                self.seal_file(&mut held, segment, u64::MAX)?;
+            }
         }
         if self.files.exist() {
             segments.iter().try_for_each(|segment| self.files.sync(*segment))?;

@@ -1,0 +1,128 @@
+"""`copies=2` between keepers in network namespaces. The second node is the deputy."""
+
+import contextlib
+import hashlib
+import random
+import shutil
+import signal
+import threading
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from harness.held_drain import drain_held
+from harness.keepers import alive, role
+from harness.networks import address, star
+from harness.nodes import Node, keepers_of
+from harness.waiting import wait_until
+
+MIB = 1 << 20
+MIXED = [(6 * MIB, 16 * MIB), (6 * MIB, 0), (0, 16 * MIB)]
+AMPLE = [(24 * MIB, 64 * MIB)] * 3
+
+
+@contextlib.contextmanager
+def mirrored(installation, sizes, **fields):
+    with star(len(sizes) - 1, None) as networks:
+        nodes = [Node(each, address(n), *sizes[n]) for n, each in enumerate(networks)]
+        with keepers_of(installation, nodes, deputy_node=1, **fields) as area:
+            area.ask("wait")
+            yield area, networks
+
+
+def held(area):
+    return drain_held(SimpleNamespace(pfs=area.pfs, dir=area.mounts[0]))
+
+
+def daemons(area, node):
+    return [
+        each for each in psutil.Process(area.keepers[node].process.pid).children() if role(each)
+    ]
+
+
+def digests(top):
+    files = (path for path in top.iterdir() if path.name != "gate")
+    return {path.name: hashlib.sha256(path.read_bytes()).digest() for path in files}
+
+
+def write(mount, name, content):
+    (mount / name).write_bytes(content)
+    return {name: hashlib.sha256(content).digest()}
+
+
+def stop(area, nodes):
+    for node in nodes:
+        area.keepers[node].process.terminate()
+    return [area.keepers[node].finish().returncode for node in nodes]
+
+
+def test_small_tiers_of_all_kinds_keep_two_copies_while_daemons_are_killed(installation):
+    rng, expected, done = random.Random(1), {}, threading.Event()
+    victims = [(1, "deputy"), (1, "redis"), (0, "manager"), *((n, "benefactor") for n in range(3))]
+    with mirrored(installation, MIXED) as (area, _):
+
+        def kill_each():
+            for node, wanted in victims:
+                done.wait(0.3)
+                for daemon in daemons(area, node):
+                    if role(daemon) == wanted:
+                        daemon.kill()
+            done.set()
+
+        killer = threading.Thread(target=kill_each)
+        killer.start()
+        written = 0
+        while not done.is_set() or written < 150 * MIB:
+            content = rng.randbytes(rng.randrange(MIB)) * rng.choice([1, 1, 30])
+            expected |= write(rng.choice(area.mounts), f"f{rng.randrange(6)}", content)
+            written += len(content)
+        killer.join()
+        assert area.ask("drain")["summary"]["warnings"] == []
+        assert stop(area, range(3)) == [0, 0, 0]
+        assert digests(area.pfs) == expected
+
+
+def test_a_flipped_bit_is_mended_from_the_twin(installation):
+    content = random.Random(2).randbytes(8 * MIB)
+    with mirrored(installation, [(0, 64 * MIB)] * 2) as (area, _):
+        with held(area):
+            expected = write(area.mounts[0], "f", content)
+            segments = list((area.pfs.parent / "ssd-0").glob("segments-0/0000[0-3]*.seg"))
+            assert segments
+            for segment in segments:
+                wait_until(lambda s=segment: s.read_bytes().startswith(b"nvmseg"), "its checksums")
+                with segment.open("r+b") as file:
+                    damaged = bytes(byte ^ 1 for byte in file.read(4097)[4096:])
+                    file.seek(4096)
+                    file.write(damaged)
+            assert digests(area.mounts[1]) == expected
+        area.ask("drain")
+        assert digests(area.pfs) == expected
+
+
+def lose(area, networks, node):
+    """As at a power cut, its peers hear nothing."""
+    networks[node].shell("ip link set eth0 down")
+    family = daemons(area, node)
+    area.keepers[node].signal_group(signal.SIGKILL)
+    wait_until(lambda: not any(map(alive, family)), "the node's daemons to die")
+    shutil.rmtree(area.run_dirs[node])
+    shutil.rmtree(area.pfs.parent / f"ssd-{node}")
+
+
+@pytest.mark.timeout(300)
+def test_the_job_goes_on_and_drains_when_the_deputys_node_is_lost(installation):
+    rng, expected = random.Random(3), {}
+    with mirrored(installation, AMPLE) as (area, networks):
+        with held(area):
+            for node, mount in enumerate(area.mounts):
+                expected |= write(mount, f"rank{node}", rng.randbytes(5 * MIB + node))
+            lose(area, networks, 1)
+        expected |= write(area.mounts[0], "later", rng.randbytes(3 * MIB))
+        assert digests(area.mounts[2]) == expected
+        warnings = area.ask("drain")["summary"]["warnings"]
+        assert any("n1 stopped answering" in line for line in warnings)
+        assert any("n0 had only one copy" in line for line in warnings)
+        assert stop(area, [0, 2]) == [0, 0]
+        assert digests(area.pfs) == expected
