@@ -35,6 +35,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "reading": fast_path.reading,
     "outside": fast_path.outside,
     "remote": links.remote,
+    "copies": links.copies,
     "creating": small_files.creating,
     "draining": small_files.draining,
     "computing": overhead.computing,

@@ -1,7 +1,7 @@
-"""Two writers on a node with no DRAM, whose benefactors are in other network namespaces."""
+"""Two writers whose data goes to benefactors in other network namespaces."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.bench import MIB, Bench
@@ -30,24 +30,40 @@ def _is_faulted_in(buffers: Path) -> bool:
     return stat.st_blocks * 512 >= stat.st_size
 
 
-def staged(bench: Bench, networks: Sequence[Network], mib: int) -> float:
-    """The first node writes, and each other one has an m-benefactor with room for its share."""
-    hub, *spokes = networks
-    # A benefactor with no SSD starts the drain of open files at a quarter.
-    memory = max(5 * mib // len(spokes), 48) * MIB
-    others = [Node(spoke, address(index), memory) for index, spoke in enumerate(spokes, 1)]
+def _burst(bench: Bench, nodes: Sequence[Node], mib: int, **fields: object) -> float:
+    """The first node writes."""
+    hub, library = nodes[0].network, bench.installation.library
+    assert hub
     os.sync()
-    with area_of(bench.installation, [Node(hub, address(0)), *others]) as area:
+    with area_of(bench.installation, nodes, **fields) as area:
         buffers = [file for run_dir in area.run_dirs for file in run_dir.glob("buffers-*")]
         wait_until(lambda: all(map(_is_faulted_in, buffers)), "the buffers' memory")
         program = bench.installation.bin / "writers"
-        written = hub.start(program, "write", area.mounts[0], mib, MIB).finish(check=True)
+        task = ["env", f"LD_PRELOAD={library}", f"NVM_STAGING_FAST_PATH={area.run_dirs[0]}"]
+        written = hub.start(*task, program, "write", area.mounts[0], mib, MIB).finish(check=True)
         area.ask("flush")
         hub.start(program, "verify", area.pfs, mib, MIB).finish(check=True)
     return float(written.stdout)
 
 
-def remote(bench: Bench) -> list[Row]:
+def staged(bench: Bench, networks: Sequence[Network], mib: int) -> float:
+    """The writers' node has no DRAM. Each other has an m-benefactor with room for its share."""
+    hub, *spokes = networks
+    # A benefactor with no SSD starts the drain of open files at a quarter.
+    memory = max(5 * mib // len(spokes), 48) * MIB
+    others = [Node(spoke, address(index), memory) for index, spoke in enumerate(spokes, 1)]
+    return _burst(bench, [Node(hub, address(0)), *others], mib)
+
+
+def mirrored(bench: Bench, networks: Sequence[Network], mib: int) -> float:
+    """The writers' node has the segments in its DRAM, and the other their twins."""
+    nodes = [Node(each, address(index), 5 * mib * MIB) for index, each in enumerate(networks)]
+    return _burst(bench, nodes, mib, deputy_node=1)
+
+
+def _over_one_link(
+    bench: Bench, where: str, burst: Callable[[Bench, Sequence[Network], int], float], share: float
+) -> list[Row]:
     size = bench.mib(512)
     rows = []
     for link, speed in (("a link shaped to 10 Gb/s", 10 * GIGABIT), ("an unshaped veth", None)):
@@ -55,12 +71,20 @@ def remote(bench: Bench) -> list[Row]:
         with star(1, speed) as (hub, spoke):
             for _ in bench.repetitions(3):
                 plain.append(plain_tcp(bench, hub, spoke, size))
-                ours.append(staged(bench, [hub, spoke], size))
-        work = f"{size} MiB into another node's DRAM, over {link}"
+                ours.append(burst(bench, [hub, spoke], size))
+        work = f"{size} MiB {where}, over {link}"
         baseline = f"plain TCP: {rate(size, plain)}"
-        target = Target(0.8, "{:.0%}")
+        target = Target(share, "{:.0%}")
         rows.append(Row(work, baseline, rate(size, ours), ratios(plain, ours), target))
     return rows
+
+
+def remote(bench: Bench) -> list[Row]:
+    return _over_one_link(bench, "into another node's DRAM", staged, 0.8)
+
+
+def copies(bench: Bench) -> list[Row]:
+    return _over_one_link(bench, "with `copies=2`", mirrored, 0.7)
 
 
 def benefactors(bench: Bench) -> list[Row]:

@@ -95,9 +95,9 @@ def keepers_of(installation: Installation, nodes: Sequence[Node], **fields: Any)
 
 
 @contextlib.contextmanager
-def area_of(installation: Installation, nodes: Sequence[Node]) -> Iterator[Nodes]:
+def area_of(installation: Installation, nodes: Sequence[Node], **fields: Any) -> Iterator[Nodes]:
     """A running area, which is drained at the end of the block."""
-    with keepers_of(installation, nodes) as area:
+    with keepers_of(installation, nodes, **fields) as area:
         area.ask("wait")
         yield area
         area.ask("drain")
