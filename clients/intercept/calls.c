@@ -6,15 +6,19 @@ _Static_assert(sizeof(long) == 8, "the names with and without 64 are the same fu
 
 #define ONE_PART &(struct iovec){(void *)buffer, length}, 1
 
-#define DIVERTED(name, parameters, arguments, possible, ...)          \
-	EXPORT ssize_t name parameters;                               \
-	HIDES(name)                                                   \
-	EXPORT ssize_t name parameters                                \
-	{                                                             \
-		ssize_t result;                                       \
-		if ((possible) && transfer(fd, __VA_ARGS__, &result)) \
-			return result;                                \
-		return NEXT(name) arguments;                          \
+#define DIVERTED(name, parameters, arguments, possible, right, ...)              \
+	EXPORT ssize_t name parameters;                                          \
+	HIDES(name)                                                              \
+	EXPORT ssize_t name parameters                                           \
+	{                                                                        \
+		ssize_t result;                                                  \
+		if (right == MAY_READ)                                           \
+			catch_up_mpi_io(fd);                                     \
+		if (!((possible) && transfer(fd, right, __VA_ARGS__, &result)))  \
+			result = NEXT(name) arguments;                           \
+		if (right == MAY_WRITE)                                          \
+			catch_up_mpi_io(fd);                                     \
+		return result;                                                   \
 	}
 
 #define PLAIN(name, right, type) \

@@ -6,7 +6,6 @@
 
 #include "intercept.h"
 
-#define REMEMBERED 65536
 /* One small call is quicker through FUSE than all that diverting it would set up. */
 #define SMALL (128 << 10)
 
@@ -147,6 +146,7 @@ __attribute__((constructor)) static void watch_forks(void)
 
 void forget(int fd)
 {
+	forget_mpi_io(fd);
 	if ((unsigned)fd < REMEMBERED && hints[fd] != FRESH)
 		hint(fd, FRESH);
 }

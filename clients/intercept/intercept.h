@@ -1,5 +1,5 @@
 /* The library's parts. All of them may run in a signal handler and in any thread, so none takes a
- * lock that it would wait for, and only streams.c allocates. */
+ * lock that it would wait for, but for the loader's in mpi_io.c, and only streams.c allocates. */
 #pragma once
 
 #include <dlfcn.h>
@@ -52,6 +52,7 @@ char *map_slot(struct window *window, struct slot slot, bool writable);
 const _Atomic uint64_t *map_guard(struct guard *guard, uint32_t benefactor, uint64_t offset);
 
 /* descriptors.c: which descriptors are the mount's. */
+#define REMEMBERED 65536
 struct file {
 	int fd;
 	uint64_t inode;
@@ -99,6 +100,10 @@ struct lane {
 bool owns_lanes(void);
 struct lane *take_lane(void);
 void give_lane(struct lane *lane);
+
+/* mpi_io.c: descriptors that are kept in step with the other nodes. */
+void catch_up_mpi_io(int fd);
+void forget_mpi_io(int fd);
 
 /* writer.c and reader.c. Each `divert_` returns how much it has moved, from the start. */
 bool hold_room(struct lane *lane, const struct file *file, size_t length);

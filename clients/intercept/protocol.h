@@ -76,6 +76,7 @@ struct view {
 #define GRANT_PIECE _IOWR('N', 0xe2, struct piece)
 #define VIEW_FILE _IOWR('N', 0xe3, struct view)
 #define NOTE_MAPPING _IO('N', 0xe4)
+#define CATCH_UP _IO('N', 0xef)
 
 _Static_assert(sizeof(struct log) == LOG_BYTES, "a log is whole pages");
 _Static_assert(sizeof(struct board) <= FIRST_LOG, "the logs follow the board");

@@ -32,6 +32,8 @@ pub const SHORT_STALL: Duration = Duration::from_millis(500);
 
 pub struct Files {
     pub node: NodeId,
+    /// Whether the area has other nodes.
+    pub(super) has_peers: bool,
     pub dir: PathBuf,
     pub(super) sync_tier: SyncTier,
     pub manager: Arc<ManagerClient>,
@@ -92,6 +94,7 @@ impl Files {
         let (handles, open, largest_file) = Default::default();
         let files = Arc::new(Self {
             node: config.node,
+            has_peers: config.nodes.len() > 1,
             dir: config.dir.clone(),
             sync_tier: config.sync,
             manager,

@@ -105,6 +105,10 @@ impl Files {
 
     /// Answers a client's `ioctl` on a file.
     pub fn control(&self, ino: Ino, thread: u32, command: u32, message: &[u8]) -> Outcome<Vec<u8>> {
+        if command == CATCH_UP && self.has_peers {
+            self.commit(ino).inspect(|file| file.changed());
+            return Ok(Vec::new());
+        }
         let (Some(fast), Some(file)) = (&self.fast, self.open_file(ino)) else {
             return refuse(libc::ENOTTY);
         };

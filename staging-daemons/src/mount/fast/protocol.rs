@@ -26,6 +26,7 @@ pub const READ_LOGS: u32 = opcode::none(b'N', 0xe1);
 pub const GRANT_PIECE: u32 = opcode::read_write::<PieceMessage>(b'N', 0xe2);
 pub const VIEW_FILE: u32 = opcode::read_write::<ViewMessage>(b'N', 0xe3);
 pub const NOTE_MAPPING: u32 = opcode::none(b'N', 0xe4);
+pub const CATCH_UP: u32 = opcode::none(b'N', 0xef);
 
 #[repr(C, align(64))]
 pub struct Line<T>(pub T);
