@@ -57,7 +57,16 @@ find_missing() {
         need moosefs-chunkserver has mfschunkserver
         need moosefs-client has mfsmount
         need lammps has lmp
-        need openmpi-bin has mpirun
+        # With both installed, plain mpirun stays Open MPI's, which has the higher priority.
+        need openmpi-bin has mpirun.openmpi
+        need mpich has mpicc.mpich
+        need pkg-config has pkg-config
+        need libopenmpi-dev pkg-config ompi
+        need libmpich-dev pkg-config mpich
+        need libhdf5-openmpi-dev pkg-config hdf5-openmpi
+        need libnetcdf-mpi-dev pkg-config netcdf-mpi
+        need gromacs has gmx
+        need rsync has rsync
         need chromium has_chromium
         need chromium-driver has chromedriver
         ;;

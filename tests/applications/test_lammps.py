@@ -10,15 +10,9 @@ import pytest
 from harness.directories import shared_directory
 from harness.installation import CHECKOUT
 from harness.jobs import Job
+from harness.mpi import MPI_ENV, OPEN_MPI
 
-LAMMPS = "mpirun lmp -log none"
-# The nodes share a few cores, so ranks must neither be pinned nor spin while they wait.
-MPI_ENV = {
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,tcp",
-}
+LAMMPS = f"{OPEN_MPI.launcher} lmp -log none"
 
 
 def with_inputs(directory):
