@@ -22,8 +22,12 @@ class CannotStart(StagingError):
     exit_code = os.EX_TEMPFAIL
 
 
+def line(message: object) -> bytes:
+    text = " ".join(str(message).splitlines())
+    return f"nvm-staging: {text}\n".encode(errors="backslashreplace")
+
+
 def say(message: object) -> None:
     """Write one line to standard error. A closed terminal must not stop a drain."""
-    line = " ".join(str(message).splitlines())
     with contextlib.suppress(OSError):
-        os.write(2, f"nvm-staging: {line}\n".encode(errors="backslashreplace"))
+        os.write(2, line(message))

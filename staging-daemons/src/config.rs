@@ -42,6 +42,11 @@ pub struct Config {
     /// Set by `recover`: nothing will be written, only drained.
     #[serde(default)]
     pub recovering: bool,
+    /// Set by `recover`: the nodes that take no part.
+    #[serde(default)]
+    pub absent: Vec<NodeId>,
+    /// Set by `recover`: the files go here, and the PFS directory is only read.
+    pub rescue_to: Option<PathBuf>,
 }
 
 /// What `fsync` waits for.

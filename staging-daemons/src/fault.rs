@@ -12,7 +12,16 @@ pub struct Fault {
 
 pub type Outcome<T> = Result<T, Fault>;
 
+/// Staged bytes are damaged, or on no node that answers.
+pub const LOST: i32 = libc::ENODATA;
+
 impl Fault {
+    /// Whether trying again is unlikely to help.
+    pub fn is_final(&self) -> bool {
+        use libc::{EFBIG, EILSEQ, EISDIR, EMLINK, ENAMETOOLONG, ENOTDIR};
+        [LOST, EFBIG, EILSEQ, EISDIR, EMLINK, ENAMETOOLONG, ENOTDIR].contains(&self.errno)
+    }
+
     pub fn new(errno: i32, message: impl Into<String>) -> Self {
         Self { errno, message: message.into() }
     }

@@ -29,12 +29,7 @@ enum Role {
     /// Serve the staged directory
     Mount(Area),
     /// Finish the drain of a dead area
-    Recover {
-        #[arg(long)]
-        manifest: PathBuf,
-        #[arg(long)]
-        redis_server: Option<PathBuf>,
-    },
+    Recover(keeper::Recovery),
 }
 
 #[derive(Args)]
@@ -64,9 +59,7 @@ fn run(role: Role) -> Result<u8> {
     let ready = || announce_start(None);
     match role {
         Role::Keeper(area) => return keeper::run(Config::load(&area.config)?, &area.config),
-        Role::Recover { manifest, redis_server } => {
-            return Ok(keeper::recover(&manifest, redis_server));
-        }
+        Role::Recover(orders) => return Ok(keeper::recover(&orders)),
         Role::Manager(area) => manager::run(&Config::load(&area.config)?, ready)?,
         Role::Deputy(area) => deputy::run(&Config::load(&area.config)?, ready)?,
         Role::Benefactor { area, id } => {

@@ -109,7 +109,7 @@ def test_a_warning_signal_reaches_the_script(cluster):
 
 def recover(cluster, job):
     words = ["nvm-staging", "recover", job.id, "--config", cluster.site_file]
-    assert "is recovered" in cluster.run("srun", "--nodelist=n1", *words).stderr
+    assert "is recovered" in cluster.run(*words).stderr
     assert_arrived(cluster, ["n1"])
     # The node's next staged job releases what root holds for the area.
     cluster.sbatch("true", "--nvm-staging", "--nodelist=n1").succeed()

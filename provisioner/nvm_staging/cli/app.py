@@ -10,6 +10,7 @@ from nvm_staging.cli import (
     calibrate,
     figures,
     flush,
+    leftovers,
     logs,
     plan,
     plugstack,
@@ -26,6 +27,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(status.status)
 app.command()(flush.flush)
 app.command()(recover.recover)
+app.command()(leftovers.leftovers)
 app.command()(plugstack.plugstack)
 app.command()(calibrate.calibrate)
 app.command()(logs.logs)

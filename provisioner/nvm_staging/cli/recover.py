@@ -1,38 +1,72 @@
 """`nvm-staging recover`."""
 
 import os
+from typing import Annotated
 
 import typer
 
-from nvm_staging.cli.options import Config, Job, SsdDirs
+from nvm_staging.cli.options import Config, Job, SsdDirs, parsed
 from nvm_staging.errors import BadInput, StagingError, say
-from nvm_staging.job import discovery, member, messages, recovery
-from nvm_staging.policy import site
+from nvm_staging.job.kept import recovery
+from nvm_staging.job.kept.holdings import StillRunning
+from nvm_staging.policy import hostlist, site
+from nvm_staging.policy.settings import parse_text
+
+To = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Put the undrained files in this new or empty directory."),
+]
+Discard = Annotated[bool, typer.Option("--discard", help="Drop the undrained data for good.")]
+Nodes = Annotated[
+    str | None,
+    typer.Option(metavar="LIST", help="Nodes to search, if the job is not found without."),
+]
 
 
-def recover(job: Job = None, ssd_dirs: SsdDirs = None, config: Config = None) -> None:
-    """Finish the drain of your dead areas on this node."""
+def _destination(text: str) -> str:
+    path = os.path.abspath(parse_text(text))
+    if os.path.lexists(path) and (not os.path.isdir(path) or os.listdir(path)):
+        raise ValueError("is in use, and nothing there is replaced; name a new or empty directory")
+    return path
+
+
+def recover(
+    job: Job = None,
+    to: To = None,
+    discard: Discard = False,
+    nodes: Nodes = None,
+    ssd_dirs: SsdDirs = None,
+    config: Config = None,
+) -> None:
+    """Finish the drain of your dead areas, by a Slurm job on their nodes if need be."""
     rules = site.load(config or None)
-    for path in ssd_dirs or ():
-        if not os.path.isdir(path):
-            raise BadInput(f"--ssd-dir={path} is not a directory; name the one that the job used")
-    member.sweep()
-    areas = discovery.with_data([*map(os.path.abspath, ssd_dirs or ()), *rules.ssd_dirs()])
-    areas = [found for found in areas if job is None or found.belongs_to(job)]
-    hint = "run this on the job's node, and name its SSD with --ssd-dir"
-    if job and not areas:
-        raise StagingError(f"found no data of {job} here; {hint}")
+    if to is not None and discard:
+        raise BadInput("--to and --discard contradict each other; give one")
+    if not job and (to is not None or discard or nodes is not None):
+        raise BadInput("--to, --discard and --nodes are for one job; give its id")
+    destination = parsed("--to", to, _destination)
+    hosts = parsed("--nodes", nodes, hostlist.expand) or ()
+    parents = [*map(os.path.abspath, ssd_dirs or ()), *rules.ssd_dirs()]
+    means = recovery.Means(parents, rules.redis_server)
+    areas = recovery.find(job or None, hosts, means)
     if not areas:
-        say(f"found nothing to recover here; if data was kept, {hint}")
+        for path in ssd_dirs or ():
+            if not hosts and not os.path.isdir(path):
+                raise BadInput(
+                    f"--ssd-dir={path} is not a directory; name the one that the job used"
+                )
+        hint = "name the job, its nodes with --nodes, and their SSD with --ssd-dir"
+        if job:
+            raise StagingError(f"found no data of {job}; if some was kept, {hint}")
+        say(f"found nothing to recover; if data was kept, {hint}")
     code = 0
-    for found in areas:
+    for note in areas:
+        # A requeued job has an area for each run.
+        own = f"{destination}/{note.area}" if destination and len(areas) > 1 else destination
         try:
-            summary = recovery.recover(found, rules.redis_server)
+            say(f"area {note.area} {recovery.recover(note, means, own, discard)}")
         except StagingError as error:
             say(error)
-            if job or not isinstance(error, recovery.StillRunning):
+            if (job and len(areas) == 1) or not isinstance(error, StillRunning):
                 code = error.exit_code
-        else:
-            messages.say_warnings(summary)
-            say(f"area {found.area} is recovered to {found.dir}")
     raise typer.Exit(code)

@@ -1,5 +1,6 @@
 """Finds the caller's areas on this node, live or dead."""
 
+import contextlib
 import glob
 import json
 import os
@@ -24,6 +25,11 @@ class Found:
     places: Directories
     source: str
     """The configuration or manifest that told of it."""
+    nodes: tuple[str, ...]
+    node: str
+    manager: str
+    deputy: str | None
+    redis_server: str | None
 
     def belongs_to(self, job: str) -> bool:
         return job in (self.area, self.area.partition(".")[0])
@@ -40,8 +46,20 @@ def _read(patterns: Iterable[str]) -> Iterator[Found]:
                 config = json.load(file)
             home = os.path.dirname(config["run_dir"])
             places = Directories(home, config["mount_point"], tuple(config["ssd_dirs"]))
-            yield Found(config["area"], config["dir"], places, path)
-        except (OSError, ValueError, KeyError, TypeError):
+            nodes = tuple(node["name"] for node in config["nodes"])
+            deputy = config.get("deputy_node")
+            yield Found(
+                area=config["area"],
+                dir=config["dir"],
+                places=places,
+                source=path,
+                nodes=nodes,
+                node=nodes[config["node"]],
+                manager=nodes[config["manager_node"]],
+                deputy=None if deputy is None else nodes[deputy],
+                redis_server=config.get("redis_server"),
+            )
+        except (OSError, ValueError, LookupError, TypeError):
             continue
 
 
@@ -55,8 +73,27 @@ def ended_without_root() -> list[Found]:
     return [each for each in found if os.path.exists(each.places.result)]
 
 
+def at(places: Directories) -> Found | None:
+    return next(_read([glob.escape(places.config)]), None)
+
+
+def _folders(ssd_parents: Iterable[str]) -> list[str]:
+    on_ssd = [f"{glob.escape(parent)}/{PREFIX}*" for parent in (*ssd_parents, FALLBACK_SSD)]
+    return [*(f"{home}/run" for home in _HOMES), *on_ssd]
+
+
 def with_data(ssd_parents: Iterable[str]) -> list[Found]:
     """One manifest for each area that has any, running or not."""
-    on_ssd = [f"{glob.escape(parent)}/{PREFIX}*" for parent in (*ssd_parents, FALLBACK_SSD)]
-    folders = [*(f"{home}/run" for home in _HOMES), *on_ssd]
-    return list({f.area: f for f in _read(f"{each}/manifest.json" for each in folders)}.values())
+    found = _read(f"{each}/manifest.json" for each in _folders(ssd_parents))
+    return list({(each.area, each.node): each for each in found}.values())
+
+
+def owners(ssd_parents: Iterable[str]) -> dict[int, int]:
+    """For root: the users who may have an area here, each with a group. It opens none."""
+    found = {}
+    for pattern in _folders(ssd_parents):
+        for path in glob.glob(pattern.removesuffix("/run")):
+            with contextlib.suppress(OSError):
+                status = os.lstat(path)
+                found[status.st_uid] = status.st_gid
+    return found

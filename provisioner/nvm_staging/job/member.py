@@ -12,6 +12,7 @@ from nvm_staging.errors import CannotStart, say
 from nvm_staging.job import directories, discovery, keeper, messages, preflight, programs
 from nvm_staging.job.area import Area, Node
 from nvm_staging.job.directories import PREFIX, SHARED_MEMORY, Directories
+from nvm_staging.job.kept import notes, notices
 from nvm_staging.policy.units import MIB
 
 
@@ -48,7 +49,9 @@ def sweep() -> None:
     for found in discovery.ended_without_root():
         with contextlib.suppress(OSError):
             _claim(found.places.home)
-            remove(found.places, keeper.outcome(found.places).kept)
+            outcome = keeper.outcome(found.places)
+            notices.end(found.places, outcome)
+            remove(found.places, outcome.kept)
 
 
 class Member:
@@ -97,6 +100,7 @@ class Member:
             self.give_up()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(keeper.TICK_SECONDS)
+        notes.forget(self.area.name, os.path.realpath(self.area.dir))
         remove(self.places, [])
 
     def stop(self, tick: Callable[[], None]) -> keeper.Outcome:
@@ -110,6 +114,7 @@ class Member:
             except subprocess.TimeoutExpired:
                 tick()
         outcome = keeper.outcome(self.places)
+        notices.end(self.places, outcome)
         remove(self.places, outcome.kept)
         if outcome.kept:
             say(messages.kept(self.area.name, socket.gethostname(), outcome.kept))

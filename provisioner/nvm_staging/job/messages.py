@@ -5,10 +5,12 @@ import time
 from nvm_staging.errors import say
 from nvm_staging.job import keeper
 from nvm_staging.job.directories import Directories
+from nvm_staging.job.kept.notes import Note
 from nvm_staging.policy.units import format_size
 
 FIRST_REPORT_SECONDS = 5
 REPORT_SECONDS = 30
+MOST_NAMES = 20
 
 
 def backlog(status: keeper.Reply) -> str:
@@ -76,5 +78,65 @@ def bypass(cause: object, directory: str) -> str:
 def kept(area: str, node: str, directories: list[str]) -> str:
     return (
         f"undrained data is kept on {node} in {', '.join(directories)}; "
-        f"run 'nvm-staging recover {area}' there"
+        f"run 'nvm-staging recover {area}'"
+    )
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def date(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(seconds))
+
+
+def _names(paths: list[str], count: int) -> str:
+    shown = paths[:MOST_NAMES]
+    more = f" and {count - len(shown)} more" if count > len(shown) else ""
+    return printable(", ".join(shown)) + more
+
+
+def missing(summary: keeper.Reply | None, where: str | None = None) -> list[str]:
+    if summary is None:
+        return []
+    lost, lines = summary["lost_files"], []
+    if count := summary["missing_count"]:
+        lines.append(f"{where or 'not on the PFS'}: {_names(summary['missing_files'], count)}")
+    if lost:
+        lines.append(f"damaged, or partly on an absent node: {_names(lost, len(lost))}")
+    return lines
+
+
+def say_missing(summary: keeper.Reply | None, where: str | None = None) -> None:
+    for text in missing(summary, where):
+        say(text)
+
+
+def _expiry(note: Note) -> str:
+    return f"; it is removed after {date(note.expires)}" if note.expires else ""
+
+
+def how_to_recover(note: Note) -> str:
+    return (
+        f"undrained data is kept on the job's nodes{_expiry(note)}; to get it, run "
+        f"'nvm-staging recover {note.area}' on a login node, with --to DIR to put it elsewhere"
+    )
+
+
+def not_drained(note: Note, outcome: keeper.Outcome) -> list[str]:
+    cause = f"the last drain to {note.dir} failed: {outcome.error}"
+    return [cause, *missing(outcome.summary), how_to_recover(note)]
+
+
+def waiting(note: Note, certainty: str) -> str:
+    return (
+        f"warning: newer data for {note.dir} {certainty} waiting on the nodes of job {note.job}"
+        f"{_expiry(note)}; run 'nvm-staging recover {note.area}', or drop it with --discard"
+    )
+
+
+def waiting_for_another(directory: str, note: Note) -> str:
+    return (
+        f"warning: newer data for {directory} is waiting on the nodes of another user's job "
+        f"{printable(note.job[:20])}{_expiry(note)}; ask them to run 'nvm-staging recover'"
     )

@@ -21,6 +21,7 @@ from nvm_staging.job import (
 )
 from nvm_staging.job.area import Area, plan, with_patterns_respelt
 from nvm_staging.job.directories import FALLBACK_SSD, SHARED_MEMORY, SLURM_ROOT
+from nvm_staging.job.kept import notices
 from nvm_staging.job.member import Member, mount_point
 from nvm_staging.policy import contribution, hostlist, sizing
 from nvm_staging.policy.contribution import Benefactor
@@ -202,6 +203,7 @@ def _drain(member: Member, agents: agent.Agents | None) -> None:
         tick()
         time.sleep(0.01)
     if not outcome.drained:
+        messages.say_missing(outcome.summary)
         raise DrainFailed(f"the drain to {member.area.dir} failed: {outcome.error}")
     messages.say_summary(outcome.summary)
 
@@ -221,6 +223,7 @@ def _run_staged(command: Sequence[str], area: Area, here: str, settings: Setting
     """Raises CannotStart only if the command has not run."""
     covered = _covered(area) if settings.transparent else None
     member, agents = _start(area, here)
+    notices.begin(member.places, plugin=False)
     mount = member.places.mount_point
     variables = environment.staged(member.places, settings.intercept, covered)
     end = _drain

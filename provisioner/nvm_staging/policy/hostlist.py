@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
@@ -34,3 +35,7 @@ def expand(text: str) -> tuple[str, ...]:
         return tuple(NodeSet(text, resolver=RESOLVER_NOGROUP))
     except NodeSetException:
         raise ValueError(_COMPLAINT) from None
+
+
+def fold(hosts: Iterable[str]) -> str:
+    return str(NodeSet.fromlist(list(hosts), resolver=RESOLVER_NOGROUP))

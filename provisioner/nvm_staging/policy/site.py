@@ -68,6 +68,7 @@ class Site:
     rates: Rates = Rates()
     start_timeout: Seconds = START_TIMEOUT
     epilog_timeout: Seconds = EPILOG_TIMEOUT
+    expire_after: Seconds | None = None
     redis_server: str | None = None
     per_job: Sizes = field(default_factory=dict)
     defaults: Mapping[str, Choice] = field(default_factory=dict)
@@ -157,7 +158,7 @@ def load(path: str | None) -> Site:
     return _site(document.read(path or DEFAULT_PATH))
 
 
-_SCALARS = {"start_timeout", "epilog_timeout", "redis_server"}
+_SCALARS = {"start_timeout", "epilog_timeout", "expire_after", "redis_server"}
 _SECTIONS = {"ssd_dir", "network", "rates", "defaults", "limits", "policies", "node_classes"}
 
 
@@ -173,9 +174,9 @@ def _site(root: "Entry") -> Site:
         ssd_dirs=_directories(top.get("ssd_dir", absent)),
         per_node=_sizes(limits.get("per_node", absent).fields(TIERS)),
     )
+    parsers: dict[str, Any] = {"expire_after": parse_period, "redis_server": _absolute}
     scalars: dict[str, Any] = {
-        key: top[key].parse(_timeout if key.endswith("timeout") else _absolute)
-        for key in _SCALARS & top.keys()
+        key: top[key].parse(parsers.get(key, _timeout)) for key in _SCALARS & top.keys()
     }
     policies = top.get("policies", absent).mapping()
     classes = top.get("node_classes", absent).mapping()
@@ -204,6 +205,14 @@ def _timeout(text: str) -> Seconds:
     seconds = parse_duration(text)
     if not 1 <= seconds <= 24 * 3600:
         raise ValueError("is out of range; give 1s to 24h")
+    return seconds
+
+
+def parse_period(text: str) -> Seconds:
+    """For how long data is kept. A bare 14 must not be taken for seconds."""
+    seconds = parse_duration(text)
+    if not text.strip()[-1].isalpha() or not 1 <= seconds <= 3650 * 86400:
+        raise ValueError("is not a period of 1s to 3650d; give it with its unit, like 14d")
     return seconds
 
 

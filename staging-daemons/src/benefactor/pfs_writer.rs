@@ -3,11 +3,11 @@
 use super::Store;
 use crate::drain::sync_files;
 use crate::extent::Extent;
-use crate::fault::{During, Fault, Outcome};
+use crate::fault::{During, Outcome};
 use crate::protocol::Benefactors;
 use crate::protocol::attributes::Name;
 use crate::segment::direct::{AlignedBuffer, DirectWriter};
-use crate::size::{CHUNK, MIB, PAGE};
+use crate::size::{MIB, PAGE};
 use crate::wire::Pool;
 use parking_lot::RwLock;
 use std::fs::File;
@@ -79,14 +79,7 @@ impl PfsWriter {
         if self.store.read(extent.segment, extent.at, into) == Ok(true) {
             return Ok(());
         }
-        for (chunk, at) in
-            into.chunks_mut(CHUNK as usize).zip((extent.at..).step_by(CHUNK as usize))
-        {
-            if !self.peers.read(extent.segment, at, chunk)? {
-                return Err(Fault::io(format!("segment {:016x} is lost", extent.segment.0)));
-            }
-        }
-        Ok(())
+        self.peers.read_needed(extent, into)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::plan::{self, Task};
 use super::{Drain, pfs};
 use crate::extent::Extent;
-use crate::fault::{During, Outcome};
+use crate::fault::{During, Fault, LOST, Outcome};
 use crate::ids::{LayerId, Seq};
 use crate::metadata::State;
 use crate::metadata::records::Shadow;
@@ -56,7 +56,7 @@ impl Drain {
         if self.progress.failure().is_some() { 1 } else { self.limits.bundle(files) }
     }
 
-    /// Stops at the first failure.
+    /// Stops at the first failure, unless that concerns only its own file.
     fn in_parallel<T: Sync>(
         &self,
         items: &[T],
@@ -65,12 +65,15 @@ impl Drain {
         let shared = Mutex::new((items.iter(), Ok(())));
         let next = || {
             let (items, outcome) = &mut *shared.lock();
-            items.next().filter(|_| outcome.is_ok())
+            items.next().filter(|_| outcome.as_ref().err().is_none_or(Fault::is_final))
         };
         let worker = || {
             while let Some(item) = next() {
                 if let Err(fault) = work(item) {
-                    shared.lock().1 = Err(fault);
+                    let outcome = &mut shared.lock().1;
+                    if outcome.as_ref().err().is_none_or(Fault::is_final) {
+                        *outcome = Err(fault);
+                    }
                 }
             }
         };
@@ -138,6 +141,7 @@ impl Drain {
     }
 
     fn run_task(&self, task: &Task, target: impl Fn(&State, LayerId) -> PathBuf) -> Outcome<()> {
+        self.check_held(task)?;
         self.progress.pace(task.bytes);
         let (mut parts, mut files) = (Vec::new(), Vec::new());
         self.ledger.change(|state| {
@@ -154,7 +158,8 @@ impl Drain {
         if parts.is_empty() {
             return Ok(());
         }
-        let Err(fault) = self.benefactors.call::<()>(task.writer, &Request::Drain(files)) else {
+        let writer = self.benefactors.writer_for(task.writer);
+        let Err(fault) = self.benefactors.call::<()>(writer, &Request::Drain(files)) else {
             let extents = parts.iter().flat_map(|(_, extents)| extents);
             self.progress.wrote(extents.map(|extent| extent.len).sum());
             self.ledger.change(|state| {
@@ -166,10 +171,13 @@ impl Drain {
             parts.iter().any(|(layer, extents)| state.still_dirty(*layer, extents) != *extents)
         };
         if fault.errno == libc::ENOTCONN {
-            self.unaccounted.lock().insert(task.writer);
+            self.unaccounted.lock().insert(writer);
         } else if self.ledger.read(changed) {
             // Its segments were rightly evicted. The next epoch has what replaced them.
             return Ok(());
+        }
+        if let ([(layer, extents)], LOST) = (&parts[..], fault.errno) {
+            self.unreadable.lock().insert(*layer, extents[0]);
         }
         Err(fault)
     }

@@ -3,23 +3,27 @@
 
 mod apply;
 mod epoch;
+mod lost;
 mod newer;
 mod pfs;
 mod plan;
 mod progress;
 mod publish;
+mod rescue;
 mod runs;
 mod syncing;
 
 pub use progress::Progress;
+pub use rescue::rescue;
 pub use syncing::sync_files;
 
 use crate::config::Config;
-use crate::ids::{BenefactorId, Seq};
+use crate::extent::Extent;
+use crate::ids::{BenefactorId, LayerId, Seq};
 use crate::metadata::{Ledger, StoredLedger};
 use crate::protocol::Benefactors;
 use parking_lot::Mutex;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -43,6 +47,8 @@ pub struct Drain {
     /// So may all versions up to here, as one run.
     in_doubt: Seq,
     busy: AtomicBool,
+    /// Layers whose writing failed for lost bytes, each with an extent of that attempt.
+    unreadable: Mutex<BTreeMap<LayerId, Extent>>,
     /// Directories with changes that are not synced yet.
     unsynced: Mutex<Vec<(PathBuf, std::fs::File)>>,
 }
@@ -62,6 +68,7 @@ impl Drain {
             replaying: ledger.resumed.into(),
             in_doubt: ledger.read(runs::next).last().map_or(Seq(0), |arrival| arrival.seq),
             busy: ledger.resumed.into(),
+            unreadable: Mutex::default(),
             unsynced: Mutex::default(),
             ledger: StoredLedger(ledger),
             benefactors,

@@ -4,13 +4,25 @@
 use super::Drain;
 use crate::fault::Outcome;
 use crate::ids::Ino;
-use crate::metadata::Sighting;
 use crate::metadata::records::{Entry, Shadow};
+use crate::metadata::{Sighting, State};
 use crate::protocol::attributes::{Kind, Place};
 use std::fs;
 
 /// How long after its start one of the drain's own writes may have landed, by the PFS's clock.
 const WRITE_SECONDS: i64 = 60;
+
+/// Whether `seen` is the inode's PFS file as the area last knew it, or as the drain left it.
+pub(super) fn is_unchanged(state: &State, ino: Ino, seen: &Sighting, half_written: bool) -> bool {
+    let Sighting { attr, identity } = seen;
+    let by_the_drain =
+        half_written && attr.ctime.seconds <= state.area().wrote_at.seconds + WRITE_SECONDS;
+    state.inode(ino).is_ok_and(|inode| {
+        // Device numbers may change at a reboot.
+        inode.identity.is_some_and(|known| known.inode == identity.inode)
+            && (inode.stamp == (attr.size, attr.mtime) || by_the_drain)
+    })
+}
 
 impl Drain {
     pub(super) fn spare_newer_files(&self, entry: &Entry) -> Outcome<()> {
@@ -49,18 +61,11 @@ impl Drain {
     fn spare(&self, place: &Place, expected: Option<Ino>, half_written: bool) -> Outcome<()> {
         let path = self.locate(place)?;
         let seen = fs::symlink_metadata(&path).ok().map(|stat| Sighting::from(&stat));
-        let Some(Sighting { attr, identity }) = seen.filter(|seen| seen.attr.kind == Kind::File)
-        else {
+        let Some(seen) = seen.filter(|seen| seen.attr.kind == Kind::File) else {
             return Ok(());
         };
         let unchanged = self.ledger.read(|state| {
-            let by_the_drain =
-                half_written && attr.ctime.seconds <= state.area().wrote_at.seconds + WRITE_SECONDS;
-            expected.and_then(|ino| state.inode(ino).ok()).is_some_and(|inode| {
-                // Device numbers may change at a reboot.
-                inode.identity.is_some_and(|known| known.inode == identity.inode)
-                    && (inode.stamp == (attr.size, attr.mtime) || by_the_drain)
-            })
+            expected.is_some_and(|ino| is_unchanged(state, ino, &seen, half_written))
         });
         if unchanged {
             return Ok(());

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// The drain never stops trying. These are the times after which others stop waiting for it.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(15);
+/// Enough for a second attempt, in which each file goes alone.
+const FINAL_PATIENCE: Duration = Duration::from_millis(500);
 const WRITER_PATIENCE_WHEN_FULL: Duration = Duration::from_secs(60);
 const WRITER_PATIENCE: Duration = Duration::from_secs(600);
 const RATE_WINDOW: Duration = Duration::from_secs(10);
@@ -39,6 +41,10 @@ struct Failure {
 }
 
 impl Failure {
+    fn is_hopeless(&self) -> bool {
+        self.outlasts(if self.fault.is_final() { FINAL_PATIENCE } else { FLUSH_PATIENCE })
+    }
+
     /// An old failure does not count: the attempt after it may be long, and going well.
     fn outlasts(&self, patience: Duration) -> bool {
         self.last - self.first > patience && self.last.elapsed() < Duration::from_secs(3)
@@ -155,9 +161,7 @@ impl Progress {
         self.changed.wait_while_for(&mut inner, |inner| inner.durable < seq, wait);
         match &inner.failure {
             _ if inner.durable >= seq => Ok(true),
-            Some(failure) if failure.outlasts(FLUSH_PATIENCE) => {
-                Err(Fault::io(failure.fault.to_string()))
-            }
+            Some(failure) if failure.is_hopeless() => Err(Fault::io(failure.fault.to_string())),
             _ => Ok(false),
         }
     }

@@ -15,7 +15,9 @@ pub fn paths(config: &Config) -> impl Iterator<Item = PathBuf> {
 pub fn write(config: &Config) -> Result<Vec<File>> {
     let mut manifest = serde_json::to_value(config)?;
     if let Some(fields) = manifest.as_object_mut() {
-        fields.retain(|key, _| !["secret", "recovering"].contains(&key.as_str()));
+        fields.retain(|key, _| {
+            !["secret", "recovering", "absent", "rescue_to"].contains(&key.as_str())
+        });
     }
     let write = |path: &PathBuf| -> Result<File> {
         let file =

@@ -10,7 +10,7 @@ mod recover;
 mod stop;
 
 pub use daemon::announce_start;
-pub use recover::recover;
+pub use recover::{Recovery, recover};
 
 use crate::config::Config;
 use crate::fault::{Fault, Outcome};
@@ -113,6 +113,11 @@ impl Keeper {
             threads::spawn("verdict", move || waiting.verdict.set(waiting.await_verdict()));
         }
         self.launched.set(launched);
+        self.keep_reporting()
+    }
+
+    fn keep_reporting(&self) -> ! {
+        let config = &self.config;
         loop {
             // A node that gave up by itself must not let the others start without it.
             let failure = self.verdict.get().and_then(Result::err);

@@ -3,23 +3,42 @@
 use super::stop::Conclusion;
 use super::{Keeper, listen_for_events, manifest};
 use crate::config::Config;
-use crate::ids;
+use crate::ids::{self, NodeId};
+use crate::threads;
 use anyhow::{Context, Result, ensure};
-use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const STILL_RUNNING: u8 = 75;
+/// Not an argument, which other users could read.
+const SECRET_VARIABLE: &str = "NVM_STAGING_SECRET";
+
+#[derive(clap::Args)]
+pub struct Recovery {
+    #[arg(long)]
+    manifest: PathBuf,
+    #[arg(long)]
+    redis_server: Option<PathBuf>,
+    /// The indices of the nodes that take no part
+    #[arg(long, value_delimiter = ',')]
+    absent: Vec<u16>,
+    /// The index of the node whose metadata to use, if not the manager's
+    #[arg(long)]
+    manager: Option<u16>,
+    /// Copy the undrained files into this directory instead
+    #[arg(long)]
+    to: Option<PathBuf>,
+}
 
 /// Prints the result, and returns the exit code.
-pub fn recover(manifest: &Path, redis_server: Option<PathBuf>) -> u8 {
+pub fn recover(orders: &Recovery) -> u8 {
     let refusal = |error: String| Conclusion {
         drained: false,
         error: Some(error),
         summary: None,
-        kept: manifest.parent().into_iter().map(Into::into).collect(),
+        kept: orders.manifest.parent().into_iter().map(Into::into).collect(),
     };
-    let (conclusion, code) = match finish(manifest, redis_server) {
+    let (conclusion, code) = match finish(orders) {
         Ok(Some(conclusion)) => (conclusion, None),
         Ok(None) => (refusal("the area is still running".into()), Some(STILL_RUNNING)),
         Err(error) => (refusal(format!("{error:#}")), None),
@@ -28,25 +47,10 @@ pub fn recover(manifest: &Path, redis_server: Option<PathBuf>) -> u8 {
     code.unwrap_or_else(|| conclusion.exit_code())
 }
 
-fn finish(path: &Path, redis_server: Option<PathBuf>) -> Result<Option<Conclusion>> {
+fn finish(orders: &Recovery) -> Result<Option<Conclusion>> {
+    let path = &orders.manifest;
     let mut config = Config::load(path)?;
     let Some(locks) = manifest::lock(&config) else { return Ok(None) };
-    ensure!(
-        config.nodes.len() == 1,
-        "the area had {} nodes, and only an area of one can be recovered by this release",
-        config.nodes.len()
-    );
-    let is_empty =
-        |dir: &Path| fs::read_dir(dir).map_or(true, |mut entries| entries.next().is_none());
-    let has_segments = config
-        .members()
-        .iter()
-        .any(|member| !config.segment_dirs(member.id).iter().all(|dir| is_empty(dir)));
-    ensure!(
-        !has_segments || !is_empty(&config.redis_dir()),
-        "the area's metadata is missing from {}",
-        config.redis_dir().display()
-    );
     ensure!(
         manifest::paths(&config).any(|own| own.canonicalize().ok() == path.canonicalize().ok()),
         "the area's directories have been moved; put them back where the manifest says"
@@ -60,8 +64,22 @@ fn finish(path: &Path, redis_server: Option<PathBuf>) -> Result<Option<Conclusio
     if !config.run_dir.join("manifest.json").exists() {
         config.run_dir = scratch.path().into();
     }
-    config.secret = format!("{:016x}{:016x}", ids::random(), ids::random());
-    config.redis_server = redis_server.or(config.redis_server);
+    let secret = std::env::var(SECRET_VARIABLE).ok();
+    config.absent = orders.absent.iter().copied().map(NodeId).collect();
+    ensure!(
+        secret.is_some() || config.nodes.len() == config.absent.len() + 1,
+        "the area had {} nodes; use 'nvm-staging recover'",
+        config.nodes.len()
+    );
+    config.secret =
+        secret.unwrap_or_else(|| format!("{:016x}{:016x}", ids::random(), ids::random()));
+    if let Some(node) = orders.manager.map(NodeId).filter(|node| *node != config.manager_node) {
+        ensure!(Some(node) == config.deputy_node, "node {} never had the metadata", node.0);
+        config.manager_node = node;
+    }
+    ensure!(!config.absent.contains(&config.manager_node), "the node with the metadata is absent");
+    config.redis_server = orders.redis_server.clone().or(config.redis_server);
+    config.rescue_to = orders.to.clone();
     config.recovering = true;
     (config.fuse_fd, config.drain_rate, config.summary, config.stop_timeout, config.lifeline) =
         Default::default();
@@ -75,5 +93,8 @@ fn finish(path: &Path, redis_server: Option<PathBuf>) -> Result<Option<Conclusio
     *keeper.daemons.manifests.lock() = locks;
     keeper.launch()?;
     keeper.launched.set(Ok(()));
+    keeper.verdict.set(Ok(()));
+    let reporting = keeper.clone();
+    threads::spawn("report", move || reporting.keep_reporting());
     Ok(Some(keeper.stop(sender, &events)))
 }

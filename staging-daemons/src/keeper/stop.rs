@@ -75,6 +75,13 @@ impl Keeper {
             };
         };
         summary.iter_mut().for_each(|summary| summary.warnings.extend(left_mounted.clone()));
+        if drained.is_ok() {
+            // It would tell later jobs that data may be waiting.
+            let link = self.config.run_dir.join("note");
+            bounded(Duration::from_secs(2), move || {
+                drop(fs::read_link(link).and_then(fs::remove_file))
+            });
+        }
         self.take_leave();
         self.end_daemons(drained.is_ok());
         let kept = if drained.is_ok() { Vec::new() } else { self.park() };
@@ -109,7 +116,10 @@ impl Keeper {
     }
 
     fn last_drain(&self) -> Ending {
-        let patience = if self.has_started() || self.daemons.has_manager() {
+        let patience = if self.config.recovering && !self.config.hosts_manager() {
+            // The manager may still be reading its metadata.
+            Duration::from_secs_f64(self.config.start_timeout).max(PATIENCE)
+        } else if self.has_started() || self.daemons.has_manager() {
             PATIENCE
         } else {
             Duration::ZERO

@@ -183,6 +183,9 @@ impl Manager {
     }
 
     fn await_end(&self, node: NodeId) -> Outcome<bool> {
+        if self.config.rescue_to.is_some() {
+            return self.await_rescue(POLL);
+        }
         if self.verdict(Duration::ZERO).is_none() {
             self.roster.failed(format!(
                 "{} was stopped before all nodes were up",

@@ -5,6 +5,7 @@ mod area;
 mod files;
 mod holds;
 mod outbox;
+mod recovery;
 mod reports;
 mod rights;
 mod roster;
@@ -33,6 +34,8 @@ struct Manager {
     benefactors: Arc<Benefactors>,
     drain: Drain,
     stage_in: StageIn,
+    /// How `recover --to` has ended.
+    rescued: Mutex<Option<recovery::Rescued>>,
     closed_empty_at: Mutex<Instant>,
     survey: Mutex<Option<(Instant, Arc<reports::Usages>)>>,
 }
@@ -42,8 +45,9 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
     rustix::process::umask(rustix::fs::Mode::empty());
     let ledger = Arc::new(Ledger::open(config)?);
     let roster = Arc::new(Roster::new(config));
-    let addresses = roster.clone();
-    let benefactors = Arc::new(Benefactors::new(config, move |id| addresses.address(id)));
+    let (addresses, judge) = (roster.clone(), roster.clone());
+    let benefactors = Benefactors::new(config, move |id| addresses.address(id));
+    let benefactors = Arc::new(benefactors.judged_by(move |id| judge.is_lost(id)));
     let drain = Drain::new(config, ledger.clone(), benefactors.clone());
     let manager = Arc::new(Manager {
         config: config.clone(),
@@ -53,13 +57,15 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
         roster,
         benefactors,
         drain,
+        rescued: Mutex::default(),
         closed_empty_at: Instant::now().into(),
         survey: Mutex::default(),
     });
+    manager.release_dead_nodes();
     let listener = wire::listen_for_manager(config)?;
 
     let draining = manager.clone();
-    threads::spawn("drain", move || draining.drain.run());
+    threads::spawn("drain", move || draining.drain_or_rescue());
     let ledger = manager.ledger.clone();
     threads::spawn("deputy", move || ledger.watch_deputy());
     let loading = manager.clone();

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 const SUMMARY_VERSION: u32 = 1;
+const MOST_NAMES: usize = 1000;
 const MOST_THREADS: usize = 64;
 
 /// Each benefactor's usage, and whether it answered. If not, the last that it reported.
@@ -93,6 +94,19 @@ impl Manager {
             }
             state.area().drain_seconds
         });
+        let rescued = self.rescued.lock().clone().and_then(Result::ok);
+        warnings.extend(
+            rescued
+                .iter()
+                .flatten()
+                .take(MOST_NAMES)
+                .map(|(path, why)| format!("{path} is not delivered: {why}")),
+        );
+        let (missing, lost) = match rescued {
+            Some(failures) => (failures.into_iter().map(|(path, _)| path).collect(), Vec::new()),
+            None => self.drain.missing_files(),
+        };
+        let first = |names: Vec<String>| names.into_iter().take(MOST_NAMES).collect();
         let brief = |BenefactorStatus { node, kind, received_bytes, .. }| BenefactorSummary {
             node,
             kind,
@@ -108,6 +122,9 @@ impl Manager {
             drain_seconds,
             undrained_bytes: status.backlog_bytes,
             partial_files,
+            missing_count: missing.len() as u64,
+            missing_files: first(missing),
+            lost_files: first(lost),
             warnings,
             benefactors: status.benefactors.into_iter().map(brief).collect(),
         }

@@ -24,6 +24,8 @@ struct Node {
 struct Present {
     nodes: Vec<Node>,
     benefactors: Vec<(NodeId, Option<(Address, Usage)>)>,
+    /// When each benefactor last reported.
+    reported: Vec<Instant>,
     failure: Option<String>,
     /// By stage, the nodes that have yet to reach it. All nodes may be waiting, so they are woken
     /// only by the last.
@@ -55,15 +57,28 @@ impl Roster {
             .collect();
         let benefactors: Vec<_> =
             config.members().iter().map(|member| (member.node, None)).collect();
-        let (behind, unreported) = ([config.nodes.len(); 4], benefactors.len());
-        let present = Present { nodes, benefactors, failure: None, behind, unreported };
-        Self {
+        let unreported =
+            benefactors.iter().filter(|(node, _)| !config.absent.contains(node)).count();
+        let (behind, reported) = ([config.nodes.len(); 4], vec![started; benefactors.len()]);
+        let present = Present { nodes, benefactors, reported, failure: None, behind, unreported };
+        let roster = Self {
             present: present.into(),
             changed: Condvar::new(),
             start_timeout: Duration::from_secs_f64(config.start_timeout),
             silence: Pace::of(config).silence(),
             started,
-        }
+        };
+        config.absent.iter().for_each(|node| roster.heard(*node, Stage::Gone));
+        roster
+    }
+
+    /// Its node has left or takes no part, or it has fallen silent. It may come back.
+    pub fn is_lost(&self, id: BenefactorId) -> bool {
+        let (present, id) = (self.present.lock(), usize::from(id.0));
+        present.benefactors.get(id).is_some_and(|(node, _)| {
+            present.nodes[usize::from(node.0)].stage == Stage::Gone
+                || present.reported[id].elapsed() > self.silence
+        })
     }
 
     pub fn heard(&self, node: NodeId, stage: Stage) {
@@ -86,6 +101,7 @@ impl Roster {
 
     pub fn benefactor_reported(&self, id: BenefactorId, address: Address, usage: Usage) {
         let mut present = self.present.lock();
+        present.reported[usize::from(id.0)] = Instant::now();
         if present.benefactors[usize::from(id.0)].1.replace((address, usage)).is_none() {
             present.unreported -= 1;
             if present.unreported == 0 {
@@ -168,5 +184,6 @@ fn missing(present: &Present) -> impl Iterator<Item = &str> {
     let benefactors = present.benefactors.iter().filter(|(_, report)| report.is_none());
     nodes
         .chain(benefactors.map(|(node, _)| &present.nodes[usize::from(node.0)]))
+        .filter(|node| node.stage != Stage::Gone)
         .map(|node| node.name.as_str())
 }

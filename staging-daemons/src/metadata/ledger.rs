@@ -74,6 +74,12 @@ impl Ledger {
         if resumed {
             redis.load(&mut state)?;
         } else {
+            // An empty journal would count as drained, and the data would be removed.
+            ensure!(
+                !config.recovering,
+                "the area's metadata is missing from {}",
+                config.redis_dir().display()
+            );
             let top = std::fs::metadata(&config.dir)
                 .with_context(|| format!("cannot use {}", config.dir.display()))?;
             ensure!(top.is_dir(), "{} is not a directory", config.dir.display());

@@ -17,6 +17,7 @@ mod scratch;
 mod settled;
 mod state;
 mod table;
+mod undrained;
 mod view;
 mod watchers;
 

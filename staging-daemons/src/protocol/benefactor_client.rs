@@ -4,8 +4,10 @@ use super::ManagerClient;
 use super::benefactor::{Address, Request};
 use super::manager::AreaRequest;
 use crate::config::{Config, Member, mirror_of, partner_of};
-use crate::fault::{Fault, Outcome};
+use crate::extent::Extent;
+use crate::fault::{Fault, LOST, Outcome};
 use crate::ids::{BenefactorId, Content, SegmentId};
+use crate::size::CHUNK;
 use crate::wire::{Connection, Credentials, Pool};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -19,22 +21,33 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub const NO_PAYLOAD: [&[u8]; 2] = [&[]; 2];
 
 type Finder = Box<dyn Fn(BenefactorId) -> Option<Address> + Send + Sync>;
+type Judge = Box<dyn Fn(BenefactorId) -> bool + Send + Sync>;
 
 pub struct Benefactors {
     members: Vec<Member>,
     peers: Vec<Peer>,
     find: Finder,
+    /// Only the manager knows who has fallen silent.
+    is_silent: Judge,
     /// Says which twins are whole.
     manager: Option<Arc<ManagerClient>>,
 }
 
 struct Peer {
     node: String,
+    absent: bool,
     credentials: Credentials,
     address: Mutex<Option<Address>>,
     idle: Pool<Connection>,
     /// After a failure, other ways to its bytes are tried first until then.
     shunned_until: Mutex<Instant>,
+}
+
+impl Peer {
+    fn loss(&self) -> Fault {
+        let state = if self.absent { "is absent" } else { "has stopped answering" };
+        Fault::new(LOST, format!("some of the data is on {}, which {state}", self.node))
+    }
 }
 
 impl Benefactors {
@@ -45,6 +58,7 @@ impl Benefactors {
         let members = config.members();
         let peer = |member: &Member| Peer {
             node: config.node_at(member.node).name.clone(),
+            absent: config.absent.contains(&member.node),
             credentials: Credentials::benefactor(config, member.id),
             address: Mutex::default(),
             idle: Pool::default(),
@@ -54,6 +68,7 @@ impl Benefactors {
             peers: members.iter().map(peer).collect(),
             members,
             find: Box::new(find),
+            is_silent: Box::new(|_| false),
             manager: None,
         }
     }
@@ -63,6 +78,37 @@ impl Benefactors {
         let asked = manager.clone();
         let find = move |id| asked.area(AreaRequest::Find(id), Duration::from_millis(200)).ok()?;
         Self { manager: Some(manager), ..Self::new(config, find) }
+    }
+
+    pub fn judged_by(
+        self,
+        is_silent: impl Fn(BenefactorId) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { is_silent: Box::new(is_silent), ..self }
+    }
+
+    /// Absent or silent. Requests to it fail at once, with `LOST`.
+    pub fn is_lost(&self, id: BenefactorId) -> bool {
+        self.peers.get(usize::from(id.0)).is_some_and(|peer| peer.absent || (self.is_silent)(id))
+    }
+
+    /// Fails if every benefactor that could hold the segment is lost.
+    pub fn check_held(&self, segment: SegmentId, is_copied: impl FnOnce() -> bool) -> Outcome<()> {
+        let serves = |id| {
+            !self.is_lost(id) || partner_of(&self.members, id).is_some_and(|id| !self.is_lost(id))
+        };
+        let home = segment.home();
+        if serves(home) || (mirror_of(&self.members, home).is_some_and(serves) && is_copied()) {
+            return Ok(());
+        }
+        Err(self.peers[usize::from(home.0)].loss())
+    }
+
+    /// Who writes this benefactor's blocks. One that is only silent may still be writing them.
+    pub fn writer_for(&self, id: BenefactorId) -> BenefactorId {
+        let holders = [Some(id), mirror_of(&self.members, id), partner_of(&self.members, id)];
+        let mut all = holders.into_iter().flatten().chain(self.members.iter().map(|each| each.id));
+        all.find(|id| !self.peers[usize::from(id.0)].absent).unwrap_or(id)
     }
 
     pub fn members(&self) -> &[Member] {
@@ -108,6 +154,21 @@ impl Benefactors {
                 return outcome;
             }
         }
+    }
+
+    /// Reads an extent that is not on the PFS yet. Fails with `LOST` if it is gone or damaged.
+    pub fn read_needed(&self, extent: &Extent, into: &mut [u8]) -> Outcome<()> {
+        let (segment, size) = (extent.segment, CHUNK as usize);
+        let node = self.peers.get(usize::from(segment.home().0)).map_or("?", |peer| &peer.node);
+        into.chunks_mut(size).zip((extent.at..).step_by(size)).try_for_each(|(chunk, at)| {
+            let cause = match self.read(segment, at, chunk) {
+                Ok(true) => return Ok(()),
+                Err(fault) if [libc::ENOTCONN, LOST].contains(&fault.errno) => return Err(fault),
+                Err(fault) => fault.to_string(),
+                Ok(false) => format!("segment {:016x} is gone", segment.0),
+            };
+            Err(Fault::new(LOST, format!("data that {node} held is lost: {cause}")))
+        })
     }
 
     /// One attempt at the original, for when there is another way to the bytes.
@@ -166,6 +227,9 @@ impl Benefactors {
     ) -> Outcome<T> {
         let peer =
             self.peers.get(usize::from(id.0)).ok_or_else(|| Fault::io("no such benefactor"))?;
+        if self.is_lost(id) {
+            return Err(peer.loss());
+        }
         let asked = Instant::now();
         let answer = peer.idle.take().map_or_else(|| self.connect(id, peer), Ok).and_then(
             |mut connection| {

@@ -45,6 +45,11 @@ pub struct Summary {
     pub drain_seconds: f64,
     pub undrained_bytes: u64,
     pub partial_files: Vec<String>,
+    /// The first of the files that the PFS lacks as the job last saw them, and how many those are.
+    pub missing_files: Vec<String>,
+    pub missing_count: u64,
+    /// The first of those whose bytes are known to be out of reach.
+    pub lost_files: Vec<String>,
     pub warnings: Vec<String>,
     pub benefactors: Vec<BenefactorSummary>,
 }

@@ -17,6 +17,7 @@ def _drain(job: State) -> None:
     except keeper.NoAnswer as error:
         reply = {"ok": False, "error": str(error)}
     if not reply["ok"]:
+        messages.say_missing(reply.get("summary"))
         raise DrainFailed(
             f"the drain to {job.dir} failed: {reply['error']}; what the epilog cannot drain "
             f"stays on the job's nodes for 'nvm-staging recover {job.area}'"

@@ -7,6 +7,7 @@ import time
 
 from nvm_staging.errors import say
 from nvm_staging.job import directories, environment, keeper, messages
+from nvm_staging.job.kept import notices
 from nvm_staging.job.slurm import confinement, mounts, state
 from nvm_staging.job.slurm.credentials import as_user
 from nvm_staging.job.slurm.state import State
@@ -16,6 +17,7 @@ SLOWEST_SSD = 50_000_000
 """Bytes per second: bounds the time allowed for saving DRAM once the drain is given up."""
 CLEAN_SECONDS = 60
 SCRATCH_SECONDS = 10
+NOTICE_SECONDS = 5
 
 
 def limit_time(seconds: int) -> None:
@@ -35,6 +37,11 @@ def _end_keeper(pid: int, started: int, patience: float) -> None:
         deadline = time.monotonic() + seconds
         while confinement.start_time(pid) == started and time.monotonic() < deadline:
             time.sleep(0.005)
+
+
+def _notify(job: State) -> None:
+    """Apart from the cleaning, which a hung home or PFS must not hold up."""
+    notices.end(job.places, keeper.outcome(job.places), job.expire_after)
 
 
 def _clear(job: State) -> list[str]:
@@ -80,13 +87,14 @@ def main(arguments: dict[str, str]) -> None:
     if job is None:
         return
     patience = job.stop_timeout + GRACE_SECONDS + job.memory // SLOWEST_SSD
-    limit_time(patience + CLEAN_SECONDS + SCRATCH_SECONDS + GRACE_SECONDS)
+    limit_time(patience + CLEAN_SECONDS + SCRATCH_SECONDS + NOTICE_SECONDS + GRACE_SECONDS)
     if job.keeper:
         _end_keeper(*job.keeper, patience)
     if job.cgroup:
         confinement.dissolve(job.cgroup)
     mounts.detach(job.places.mount_point)
     if job.keeper:
+        as_user(job, lambda: _notify(job), NOTICE_SECONDS)
         for line in as_user(job, lambda: _clear(job), CLEAN_SECONDS) or ():
             say(line)
     if job.bypass:

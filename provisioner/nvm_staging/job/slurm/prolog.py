@@ -205,6 +205,7 @@ def main(arguments: dict[str, str]) -> None:
     try:
         rules, area = _plan(job, arguments.get("config"))
         job.start_timeout, job.stop_timeout = rules.start_timeout, rules.epilog_timeout
+        job.expire_after = rules.expire_after
         _start(job, area, rules)
     except (StagingError, OSError, ValueError) as error:
         job.failure = str(error)

@@ -42,6 +42,7 @@ class State:
     """Its process id and start time."""
     start_timeout: int = 0
     stop_timeout: int = 0
+    expire_after: int | None = None
 
     @property
     def places(self) -> Directories:

@@ -7,6 +7,7 @@ import sys
 
 from nvm_staging.errors import CannotStart, say
 from nvm_staging.job import environment, keeper, messages, programs
+from nvm_staging.job.kept import notices
 from nvm_staging.job.slurm import state
 from nvm_staging.job.slurm.state import State
 
@@ -39,6 +40,7 @@ def _await_mount(job: State) -> str:
     # The verdict never changes: the plugin reads this link for later tasks, and starts no Python.
     with contextlib.suppress(OSError):
         os.symlink(answer, f"{places.home}/ready")
+        notices.begin(places, plugin=True)
     return answer
 
 

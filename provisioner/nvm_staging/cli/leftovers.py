@@ -1,0 +1,93 @@
+"""`nvm-staging leftovers`."""
+
+import json
+import os
+import pwd
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from nvm_staging.cli.options import Config, SsdDirs, parsed
+from nvm_staging.errors import BadInput, StagingError, say
+from nvm_staging.job import discovery, messages
+from nvm_staging.job.kept.leftovers import Leftover, review
+from nvm_staging.job.slurm import epilog
+from nvm_staging.job.slurm.credentials import as_user
+from nvm_staging.job.slurm.state import State
+from nvm_staging.policy import site
+from nvm_staging.policy.units import format_size
+
+OWNER_SECONDS = 300
+
+Json = Annotated[bool, typer.Option("--json", help="Print a JSON list.")]
+Expire = Annotated[
+    bool,
+    typer.Option(
+        "--expire",
+        help="Remove data whose date has passed. Data with none gets the site's expire_after.",
+    ),
+]
+After = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="With --expire: announce this period, like 14d, instead."),
+]
+
+
+def _of_owner(uid: int, gid: int, action: Callable[[], list[Leftover]]) -> list[Leftover] | None:
+    try:
+        account = pwd.getpwuid(uid)
+        name, gid = account.pw_name, account.pw_gid
+        groups = os.getgrouplist(name, gid)
+    except KeyError:
+        name, groups = str(uid), []
+
+    def without_roots_home() -> list[Leftover]:
+        os.environ.pop("HOME", None)
+        return action()
+
+    owner = State(area="", uid=uid, gid=gid, groups=groups, dir="/")
+    found = action() if uid == os.geteuid() else as_user(owner, without_roots_home, OWNER_SECONDS)
+    if found is None:
+        say(f"cannot go through the data of {name}; check that their file systems answer")
+        return None
+    return [{"user": name, **each} for each in found]
+
+
+def _line(each: Leftover) -> str:
+    fate = f"expires {messages.date(each['expires'])}" if each["expires"] else "does not expire"
+    return messages.printable(
+        f"{each['node']} {each['area']} {each['user']}: {format_size(each['memory_bytes'])} in "
+        f"memory, {format_size(each['ssd_bytes'])} on SSD, for {each['dir']}; "
+        f"started {messages.date(each['started'])}, {'removed' if each['removed'] else fate}"
+    )
+
+
+def leftovers(
+    as_json: Json = False,
+    expire: Expire = False,
+    after: After = None,
+    ssd_dirs: SsdDirs = None,
+    config: Config = None,
+) -> None:
+    """List the undrained data that this node keeps: everybody's for root, otherwise yours."""
+    rules = site.load(config or None)
+    period = parsed("--after", after, site.parse_period)
+    if period and not expire:
+        raise BadInput("--after sets the period of --expire; give both")
+    parents = [*map(os.path.abspath, ssd_dirs or ()), *rules.ssd_dirs()]
+    action = partial(review, parents, expire, period or rules.expire_after, bool(period))
+    root = os.geteuid() == 0
+    owners = discovery.owners(parents) if root else {os.geteuid(): os.getegid()}
+    answers = [_of_owner(uid, gid, action) for uid, gid in sorted(owners.items())]
+    listed = [each for answer in answers for each in answer or ()]
+    if root and any(each["removed"] for each in listed):
+        epilog.sweep()
+    if as_json:
+        print(json.dumps(listed, indent=2))
+    elif listed:
+        print("\n".join(map(_line, listed)))
+    else:
+        say("this node keeps no undrained data")
+    raise typer.Exit(StagingError.exit_code if None in answers else 0)

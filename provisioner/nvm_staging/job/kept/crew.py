@@ -1,0 +1,145 @@
+"""An agent on each node of a dead area: here as a child, and elsewhere in a Slurm job or step."""
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+from nvm_staging.errors import BadInput, CannotStart, say
+from nvm_staging.job import environment, programs
+from nvm_staging.job.kept import agent, scheduler
+from nvm_staging.job.kept.agent import Message
+from nvm_staging.policy import hostlist
+
+_AGENT = (sys.executable, "-m", agent.__name__)
+_FOR_A_NEW_JOB = tuple(
+    f"SLURM_{name}" for name in ("CONF", "ACCOUNT", "PARTITION", "QOS", "RESERVATION", "TIMELIMIT")
+)
+RECHECK_SECONDS = 30
+STRAGGLER_SECONDS = 2
+
+
+class NodeWentDown(Exception):
+    """While the job was waiting for it."""
+
+
+def _srun(
+    nodes: Sequence[str], partitions: list[str], account: str | None
+) -> tuple[list[str], dict[str, str]]:
+    srun = programs.find("srun")
+    if srun is None:
+        raise CannotStart("srun was not found, to reach the job's nodes; put it in PATH")
+    command = [srun, "--job-name=nvm-staging-recover", f"--nodelist={hostlist.fold(nodes)}"]
+    command += [f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1"]
+    command += ["--mpi=none", "--wait=0", "--input=all", "--export=ALL", "--quiet", "--chdir=/"]
+    inherited = environment.outside(os.environ)
+    listed = inherited.get("SLURM_JOB_NODELIST") if "SLURM_JOB_ID" in inherited else None
+    ours = set(hostlist.expand(listed)) if listed else set()
+    ours_too = [node for node in nodes if node in ours]
+    if len(ours_too) == len(nodes):
+        command += ["--overlap", "--whole", "--gres=none"]
+        env = {k: v for k, v in inherited.items() if not k.startswith("SLURM_CPU_BIND")}
+        return [*command, *_AGENT], env
+    if ours_too:
+        raise BadInput(
+            f"this job holds {hostlist.fold(ours_too)}, but not the other nodes with the data; "
+            "run this on a login node"
+        )
+    # Nothing of a surrounding job may reach the new one, least of all its request for staging.
+    env = {
+        name: value
+        for name, value in inherited.items()
+        if not name.startswith(("SLURM", "_SLURM", "SRUN_")) or name.startswith(_FOR_A_NEW_JOB)
+    }
+    if partitions:
+        env.setdefault("SLURM_PARTITION", ",".join(partitions))
+    if account:
+        env.setdefault("SLURM_ACCOUNT", account)
+    say(f"asking Slurm for {hostlist.fold(nodes)}; this waits while they are busy")
+    return [*command, *_AGENT], env
+
+
+class Crew:
+    def __init__(self, nodes: Sequence[str], here: str, account: str | None) -> None:
+        available = scheduler.availability([node for node in nodes if node != here])
+        self.down = available.down
+        self.nodes = [node for node in nodes if node not in self.down]
+        self._remote = [node for node in self.nodes if node != here]
+        self._started = not self._remote
+        commands = [_srun(self._remote, available.partitions, account)] if self._remote else []
+        if here in nodes:
+            commands.append((list(_AGENT), {**os.environ, "SLURMD_NODENAME": here}))
+        # In sessions of their own: an interruption reaches them as the end of their input.
+        self._processes = [
+            subprocess.Popen(
+                command,
+                env=env,
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                start_new_session=True,
+            )
+            for command, env in commands
+        ]
+
+    def ask(self, op: str, **fields: object) -> dict[str, Message]:
+        """Every node's reply, in the order of arrival. One error stops the work of all."""
+        for process in self._processes:
+            assert process.stdin
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(json.dumps({"op": op, **fields}).encode() + b"\n")
+                process.stdin.flush()
+        unread = {process.stdout.fileno(): b"" for process in self._processes if process.stdout}
+        pieces = dict.fromkeys(self.nodes, "")
+        replies: dict[str, Message] = {}
+        give_up, recheck = float("inf"), time.monotonic() + RECHECK_SECONDS
+        while len(replies) < len(self.nodes):
+            for source in select.select(list(unread), [], [], 0.2)[0]:
+                more = os.read(source, 1 << 16)
+                *lines, unread[source] = (unread[source] + more).split(b"\n")
+                for line in lines:
+                    mark, node, piece = [*os.fsdecode(line).split(" ", 2), "", ""][:3]
+                    # A site's task prolog may print too.
+                    if mark == agent.MARK and piece:
+                        pieces[node] += piece
+                    elif mark == agent.MARK:
+                        replies[node] = json.loads(pieces[node])
+                        self._started |= node in self._remote
+                        if replies[node].get("error"):
+                            give_up = min(give_up, time.monotonic() + STRAGGLER_SECONDS)
+                if not more:
+                    del unread[source]
+                    give_up = 0
+            if not unread:
+                silent = hostlist.fold(set(self.nodes) - set(replies))
+                raise CannotStart(
+                    f"the recovery on {silent} ended early, and the data stays; if srun refused, "
+                    "set SLURM_ACCOUNT, SLURM_PARTITION or SLURM_TIMELIMIT for it"
+                )
+            if time.monotonic() > give_up:
+                self._hang_up()
+            if not self._started and time.monotonic() > recheck:
+                recheck = time.monotonic() + RECHECK_SECONDS
+                if scheduler.availability(self._remote).down:
+                    raise NodeWentDown
+        return replies
+
+    def _hang_up(self) -> None:
+        for process in self._processes:
+            with contextlib.suppress(BrokenPipeError):
+                assert process.stdin
+                process.stdin.close()
+        if not self._started:
+            self._processes[0].terminate()
+
+    def close(self) -> None:
+        self._hang_up()
+        for process in self._processes:
+            assert process.stdout
+            with process.stdout:
+                process.stdout.read()
+            process.wait()

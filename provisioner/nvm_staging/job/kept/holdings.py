@@ -1,0 +1,57 @@
+"""What one node holds of a dead area: finishing it, and dropping it. With the user's rights."""
+
+import contextlib
+import fcntl
+import glob
+import os
+import shutil
+from collections.abc import Iterator
+
+from nvm_staging.errors import CannotStart, StagingError
+from nvm_staging.job import member
+from nvm_staging.job.discovery import Found
+
+
+class StillRunning(StagingError):
+    exit_code = CannotStart.exit_code
+
+    def __init__(self, area: str) -> None:
+        super().__init__(f"area {area} is still running; wait for its job to end")
+
+
+@contextlib.contextmanager
+def locked(found: Found) -> Iterator[None]:
+    """A keeper holds these locks while it lives, and so does a recovery."""
+    with contextlib.ExitStack() as stack:
+        for folder in found.places.with_manifest():
+            try:
+                manifest = stack.enter_context(open(f"{folder}/manifest.json"))
+                fcntl.flock(manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StillRunning(found.area) from None
+            except FileNotFoundError:
+                continue
+        yield
+
+
+def is_busy(found: Found) -> bool:
+    try:
+        with locked(found):
+            return False
+    except StillRunning:
+        return True
+
+
+def drop(found: Found) -> None:
+    with locked(found):
+        member.remove(found.places, [])
+
+
+def drop_shadows(area: str, directory: str) -> list[str]:
+    """Returns the hidden directories that stay."""
+    pattern = glob.escape(f"{directory}/.nvm-staging-{area}-") + "[0-9a-f]" * 8
+    for path in glob.glob(pattern):
+        with contextlib.suppress(OSError):
+            if os.lstat(path).st_uid == os.geteuid():
+                shutil.rmtree(path, ignore_errors=True)
+    return glob.glob(pattern)

@@ -1,0 +1,174 @@
+"""Notes say which nodes have an area's data, where a login node can read them.
+
+One is in the user's home from the start, as a crash leaves no time to write it. Once data is kept
+there is a second in the staged directory, for other users. Call all this with the user's rights.
+"""
+
+import contextlib
+import json
+import os
+import pwd
+import stat
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+
+from nvm_staging.job.directories import remove_empty
+
+VERSION = 1
+IN_HOME = ".local/state/nvm-staging"
+IN_DIR = ".nvm-staging-kept"
+_LARGEST = 16 << 20
+
+IN_JOB, OUTSIDE_SLURM, KEPT = "job", "run", "kept"
+SETTLED = "settled"
+"""The data is needed no more, but some nodes were down and still have theirs."""
+_STATES = (IN_JOB, OUTSIDE_SLURM, KEPT, SETTLED)
+
+
+@dataclass(frozen=True)
+class Note:
+    area: str
+    dir: str
+    """Without links."""
+    nodes: list[str]
+    state: str = KEPT
+    ssd_parents: list[str] = field(default_factory=list)
+    output: str | None = None
+    """The file with the job's standard error."""
+    account: str | None = None
+    expires: float | None = None
+    manager: str | None = None
+    """The deputy, once `recover` has used its metadata and so outdated the manager's."""
+
+    @property
+    def job(self) -> str:
+        return self.area.partition(".")[0]
+
+
+def _homes() -> list[str]:
+    """Slurm's hooks know only the account's home, and `run` follows $HOME."""
+    homes = [os.environ.get("HOME", "")]
+    with contextlib.suppress(KeyError):
+        homes.append(pwd.getpwuid(os.geteuid()).pw_dir)
+    return [f"{home}/{IN_HOME}" for home in dict.fromkeys(homes) if os.path.isabs(home)]
+
+
+def _tag(directory: str) -> str:
+    return f"{zlib.crc32(os.fsencode(directory)):08x}"
+
+
+def _name(area: str, directory: str, state: str) -> str:
+    return f"{area}.{_tag(directory)}.{state}"
+
+
+def _listing(folders: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            yield from ((folder, name) for name in sorted(os.listdir(folder)))
+
+
+def _read(path: str, own: bool = True) -> Note | None:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            found = os.fstat(file.fileno())
+            if not stat.S_ISREG(found.st_mode) or (found.st_uid == os.geteuid()) != own:
+                return None
+            fields = json.loads(file.read(_LARGEST))
+        if fields.pop("version") != VERSION:
+            return None
+        note = Note(**fields)
+        texts = [note.area, note.dir, *note.nodes, *note.ssd_parents]
+        texts += filter(None, [note.output, note.account, note.manager])
+        sound = all(isinstance(text, str) and "\0" not in text for text in texts)
+        named = os.path.basename(path) == _name(note.area, note.dir, note.state)
+        return note if sound and named and note.nodes and 0 <= (note.expires or 0) < 1e11 else None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _write(folder: str, note: Note, mode: int, replace: bool) -> str:
+    path = f"{folder}/{_name(note.area, note.dir, note.state)}"
+    draft = f"{folder}/{os.urandom(8).hex()}.new"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
+            json.dump({"version": VERSION, **asdict(note)}, file)
+        (os.replace if replace else os.link)(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+    return path
+
+
+def _write_in_home(note: Note, replace: bool) -> str | None:
+    for folder in _homes():
+        try:
+            if os.path.isdir(folder.removesuffix(IN_HOME)):
+                os.makedirs(folder, 0o700, exist_ok=True)
+                return _write(folder, note, 0o600, replace)
+        except FileExistsError:
+            raise
+        except OSError:
+            continue
+    return None
+
+
+def begin(note: Note) -> str | None:
+    """Returns its path, if it could be written."""
+    with contextlib.suppress(FileExistsError):
+        return _write_in_home(note, replace=True)
+    return None
+
+
+def save(note: Note, replace: bool = True) -> bool:
+    """Takes the place of the area's other notes. False if it could be written nowhere. Without
+    `replace`, raises FileExistsError if another node was first."""
+    written = bool(_write_in_home(note, replace))
+    folder = f"{note.dir}/{IN_DIR}"
+    try:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder)
+            os.chmod(folder, stat.S_IMODE(os.stat(note.dir).st_mode))
+        if not os.path.islink(folder) and (note.state == KEPT or not written):
+            _write(folder, note, 0o644, replace or written)
+            written = True
+    except FileExistsError:
+        raise
+    except OSError:
+        pass
+    forget(note.area, note.dir, but=note.state if written else None)
+    return written
+
+
+def forget(area: str, directory: str, but: str | None = None) -> None:
+    for folder in (*_homes(), f"{directory}/{IN_DIR}"):
+        for state in set(_STATES) - {but}:
+            with contextlib.suppress(OSError):
+                os.unlink(f"{folder}/{_name(area, directory, state)}")
+    remove_empty([f"{directory}/{IN_DIR}"])
+
+
+def find(area: str, directory: str) -> Note | None:
+    folders = (*_homes(), f"{directory}/{IN_DIR}")
+    paths = (f"{f}/{_name(area, directory, state)}" for state in _STATES[::-1] for f in folders)
+    return next(filter(None, map(_read, paths)), None)
+
+
+def own(directories: Iterable[str], states: Iterable[str] = _STATES) -> list[Note]:
+    """The caller's notes, one for each area: from the home, and from these staged directories."""
+    names = list(_listing([*(f"{each}/{IN_DIR}" for each in directories), *_homes()]))
+    paths = (f"{at}/{name}" for state in states for at, name in names if name.endswith(f".{state}"))
+    return list({note.area: note for note in map(_read, paths) if note}.values())
+
+
+def of_others(directory: str) -> list[Note]:
+    """Only for telling: nothing in them can be trusted."""
+    paths = (f"{at}/{name}" for at, name in _listing([f"{directory}/{IN_DIR}"]))
+    return [note for path in paths if (note := _read(path, own=False)) and note.state == KEPT]
+
+
+def unfinished(directory: str, state: str) -> list[str]:
+    """The caller's areas on it that are running or have crashed. An array may have thousands, so
+    this reads only names."""
+    suffix = _name("", directory, state)
+    return [name.removesuffix(suffix) for _, name in _listing(_homes()) if name.endswith(suffix)]

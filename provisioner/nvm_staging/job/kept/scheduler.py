@@ -1,0 +1,71 @@
+"""What Slurm knows of jobs and nodes."""
+
+import os
+import subprocess
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from nvm_staging.errors import CannotStart
+from nvm_staging.job import programs
+from nvm_staging.policy import hostlist
+
+_TAKES_NO_JOBS = ("down", "drain", "fail", "future", "inval", "unk")
+
+
+def _ask(program: str, *words: str, timeout: float = 60) -> str | None:
+    path = programs.find(program)
+    # Users set these to change what the programs show.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(f"{program.upper()}_")}
+    try:
+        options = {"env": env, "cwd": "/", "timeout": timeout, "capture_output": True}
+        done = path and subprocess.run([path, "--noheader", *words], **options)  # type: ignore[call-overload]
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return os.fsdecode(done.stdout) if done and done.returncode == 0 else None
+
+
+def active_jobs(timeout: float = 60) -> set[str] | None:
+    """The caller's jobs that hold nodes; None if Slurm does not say."""
+    states = "--states=RUNNING,SUSPENDED,STOPPED,CONFIGURING,COMPLETING"
+    shown = _ask("squeue", "--all", f"--user={os.geteuid()}", states, "-o", "%A", timeout=timeout)
+    return None if shown is None else set(shown.split())
+
+
+def nodes_of(job: str) -> list[str]:
+    """Empty once Slurm has forgotten the job."""
+    shown = _ask("squeue", f"--jobs={job}", "--states=all", "-o", "%N") or ""
+    shown += _ask("sacct", f"--jobs={job}", "-XDP", "-o", "NodeList") or ""
+    lists = [line for line in shown.splitlines() if line.strip() not in ("", "None assigned")]
+    return list(dict.fromkeys(node for each in lists for node in hostlist.expand(each)))
+
+
+@dataclass(frozen=True)
+class Availability:
+    down: dict[str, str]
+    """The nodes that will take no job, however long it waits, each with its state."""
+    partitions: list[str]
+    """Those that have all other nodes; empty if the default one does, or none."""
+
+
+def judge(shown: str, nodes: Collection[str]) -> Availability:
+    """From lines of a node, its state and a partition. A `*` marks a node that does not respond,
+    and the default partition."""
+    states = dict.fromkeys(nodes, "unknown to Slurm")
+    members: dict[str, set[str]] = {}
+    for node, state, partition in (line.split() for line in shown.splitlines()):
+        if node in states:
+            states[node] = state
+            members.setdefault(partition, set()).add(node)
+    down = {n: s for n, s in states.items() if s.startswith(_TAKES_NO_JOBS) or s.endswith("*")}
+    fitting = [name for name, has in members.items() if has | set(down) >= set(nodes)]
+    return Availability(down, [] if any(name.endswith("*") for name in fitting) else fitting)
+
+
+def availability(nodes: Collection[str]) -> Availability:
+    shown = _ask("sinfo", "--all", "--Node", "-o", "%N %T %P") if nodes else ""
+    if shown is None:
+        raise CannotStart(
+            f"sinfo does not answer, and Slurm is needed to reach {hostlist.fold(nodes)}; "
+            "run this there, or on a login node of its cluster"
+        )
+    return judge(shown, nodes)

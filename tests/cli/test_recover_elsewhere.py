@@ -1,0 +1,113 @@
+"""Kept data that cannot or need not go to its directory."""
+
+import json
+import random
+import shutil
+
+from harness.held_drain import drain_held
+from harness.waiting import wait_until
+
+DATA = random.Random(1).randbytes(3 << 20)
+
+
+def tree(top):
+    paths = (path for path in top.rglob("*") if not path.is_dir())
+    return {str(path.relative_to(top)): path.read_bytes() for path in paths}
+
+
+def crash_after(staging, script, **settings):
+    (staging.root / "data").write_bytes(DATA)
+    area = staging.open(**settings)
+    area.shell("mkdir tmp; echo drained > tmp/early")
+    area.flush()
+    with drain_held(area) as await_drain:
+        await_drain()
+        area.shell(f"DATA={staging.root}/data\n{script}")
+        (keeper,) = area.daemons("keeper")
+        keeper.kill()
+        wait_until(lambda: not area.daemons(), "the daemons to die")
+    assert area.close(check=False).returncode == 74
+
+
+def recover(staging, *words):
+    (manifest,) = staging.ssd.glob("*/manifest.json")
+    area = json.loads(manifest.read_text())["area"]
+    return staging.cli("recover", area, "--ssd-dir", staging.ssd, *words)
+
+
+def test_files_arrive_as_the_job_last_saw_them(staging):
+    (staging.pfs / "patched").write_bytes(DATA)
+    (staging.pfs / "untouched").write_bytes(b"old")
+    crash_after(
+        staging,
+        """cp $DATA tmp/late; mv tmp step1; ln -s step1/early link; echo gone > gone; rm gone
+        printf abc | dd of=patched bs=1 seek=5 conv=notrunc; truncate -s 5M sparse
+        echo whole > killed; chmod 640 killed
+        python -c 'import os; os.write(os.open("killed", os.O_WRONLY | os.O_TRUNC), b"half")
+os.kill(os.getpid(), 9)' || true""",
+    )
+    before, target = tree(staging.pfs), staging.root / "new/place"
+    refused = recover(staging, "--to", staging.root)
+    assert (refused.returncode, "new or empty" in refused.stderr) == (2, True)
+    assert f"is recovered to {target}" in recover(staging, "--to", target).stderr
+    assert tree(target) == {
+        "gate": b"Shut",
+        "step1/early": b"drained\n",
+        "step1/late": DATA,
+        "link": b"drained\n",
+        "patched": DATA[:5] + b"abc" + DATA[8:],
+        "sparse": bytes(5 << 20),
+        "killed": b"whole\n",
+        "killed.partial": b"half",
+    }
+    assert (target / "killed").stat().st_mode & 0o777 == 0o640
+    assert tree(staging.pfs) == {k: v for k, v in before.items() if not k.startswith(".nvm")}
+    assert staging.leftovers() == []
+
+
+def test_what_needs_a_directory_that_is_gone_is_named(staging):
+    crash_after(staging, "cp $DATA whole")
+    gone, staging.pfs = staging.pfs, staging.root
+    shutil.rmtree(gone)
+    result = recover(staging, "--to", staging.root / "new")
+    assert result.returncode == 74
+    assert f"not in {staging.root}/new: gate\n" in result.stderr
+    assert tree(staging.root / "new") == {"whole": DATA}
+    assert "is discarded" in recover(staging, "--discard").stderr
+    assert staging.leftovers() == []
+
+
+def test_a_damaged_file_is_named_and_stops_the_journal(staging):
+    (staging.pfs / "checkpoint").write_text("previous")
+    summary = staging.root / "summary.json"
+    area = staging.open(benefactors="s:64M", summary=summary)
+    with drain_held(area) as await_drain:
+        await_drain()
+        (area.dir / "checkpoint").write_bytes(DATA)
+        (area.dir / "LATEST").write_text("new")
+        segment = sorted(staging.ssd.glob("*/segments-0/*.seg"))[1]
+        wait_until(lambda: segment.read_bytes().startswith(b"nvmseg"), "its checksums")
+        with segment.open("r+b") as file:
+            file.seek(8192)
+            file.write(b"flipped")
+    result = area.close(check=False)
+    assert result.returncode == 74
+    assert "not on the PFS: LATEST, checkpoint\n" in result.stderr
+    reported = json.loads(summary.read_text())
+    assert reported["missing_files"] == ["LATEST", "checkpoint"]
+    assert reported["lost_files"] == ["checkpoint"]
+    assert "absent node: checkpoint\n" in recover(staging).stderr
+    assert "is waiting" in staging.run("true").stderr
+
+    # Nothing expires until somebody sets a date. Its shadows go with it.
+    def expire(*words):
+        command = ["leftovers", "--json", "--expire", "--ssd-dir", staging.ssd, *words]
+        listed = json.loads(staging.cli(*command, check=True).stdout)
+        (own,) = (each for each in listed if each["dir"] == str(staging.pfs))
+        return own
+
+    assert expire()["expires"] is None
+    assert not expire("--after=1s")["removed"]
+    wait_until(lambda: expire()["removed"], "the data to expire")
+    assert tree(staging.pfs) == {"checkpoint": b"previous", "gate": b"Shut"}
+    assert staging.leftovers() == []
