@@ -45,6 +45,8 @@ find_missing() {
         need git has git
         need iproute2 has ip
         need procps has ps
+        need strace has strace
+        need e2fsprogs test -x /sbin/mkfs.ext4
         need munge has munged
         need slurmctld has slurmctld
         need slurmd has slurmd

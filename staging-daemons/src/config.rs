@@ -35,6 +35,9 @@ pub struct Config {
     pub stop_timeout: Option<f64>,
     pub failure: Option<String>,
     pub lifeline: Option<bool>,
+    /// For tests; see `pause`.
+    #[serde(default)]
+    pub pause_points: bool,
     #[serde(default)]
     pub sync: SyncTier,
     /// Has a copy of the metadata. With it, all staged data has a copy on a second node too.

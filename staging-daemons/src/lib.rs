@@ -6,6 +6,7 @@ pub mod extent;
 pub mod fault;
 pub mod ids;
 pub mod pace;
+pub mod pause;
 pub mod size;
 pub mod threads;
 

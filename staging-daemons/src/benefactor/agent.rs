@@ -17,6 +17,7 @@ pub fn run(store: &Store, peers: &Benefactors, partner: Option<BenefactorId>) {
             Some(partner) => send(store, peers, partner, &moving),
             None => store.copy_to_ssd(&moving),
         };
+        crate::pause::at("segment-moved");
         // That scratch has its share of the SSD is no failure.
         let expected = |errno| errno == libc::ENOSPC && moving.segment.holds(Content::Scratch);
         let failure = moved.as_ref().err().filter(|fault| !expected(fault.errno));

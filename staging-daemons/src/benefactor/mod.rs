@@ -3,6 +3,7 @@
 mod agent;
 mod fill;
 mod intake;
+mod lessees;
 mod mirror;
 mod pfs_reader;
 mod pfs_writer;
@@ -21,10 +22,11 @@ use crate::wire::{self, Credentials, Payloads, encode};
 use crate::{size, threads};
 use anyhow::{Context, Result};
 use intake::Intake;
+use lessees::Lessees;
 use mirror::Mirror;
 use pfs_writer::PfsWriter;
 use signal_hook::{consts::SIGTERM, iterator::Signals};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +35,7 @@ const AGENT_THREADS: usize = 2;
 
 pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()> {
     let mut signals = Signals::new([SIGTERM])?;
+    crate::pause::configure(config);
     let members = config.members();
     let member = *members.get(usize::from(id.0)).context("no such benefactor")?;
     let partner = partner_of(&members, id);
@@ -54,6 +57,7 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
     }
     let intake = Arc::new(Intake::new(config, store.clone()));
     reclaim::start(id, address, Pace::of(config), store.clone(), intake.clone(), manager.clone());
+    let lessees = Lessees::start(Pace::of(config), store.clone(), intake.clone(), manager.clone());
     let mirror = Mirror::start(config, id, store.clone(), peers.clone(), manager);
     if mirror.is_some() {
         let (pace, store, intake, peers) =
@@ -62,11 +66,12 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
     }
 
     let writer = PfsWriter::new(config.dir.clone(), store.clone(), peers);
-    let (served, credentials) = (store.clone(), Credentials::benefactor(config, id));
-    let dir = config.dir.clone();
+    let credentials = Credentials::benefactor(config, id);
+    let parts =
+        Parts { dir: config.dir.clone(), store: store.clone(), intake, lessees, mirror, writer };
     threads::spawn("listen", move || {
         wire::serve(listener, credentials, move |request, payloads| {
-            answer(&dir, &served, &intake, mirror.as_deref(), &writer, request, payloads)
+            answer(&parts, request, payloads)
         })
     });
     ready();
@@ -75,22 +80,27 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
     Ok(())
 }
 
-fn answer(
-    dir: &Path,
-    store: &Store,
-    intake: &Intake,
-    mirror: Option<&Mirror>,
-    writer: &PfsWriter,
-    request: Request,
-    payloads: &mut Payloads,
-) -> Vec<u8> {
+struct Parts {
+    dir: PathBuf,
+    store: Arc<Store>,
+    intake: Arc<Intake>,
+    lessees: Lessees,
+    mirror: Option<Arc<Mirror>>,
+    writer: PfsWriter,
+}
+
+fn answer(parts: &Parts, request: Request, payloads: &mut Payloads) -> Vec<u8> {
+    let Parts { dir, store, intake, lessees, mirror, writer } = parts;
+    let mirror = mirror.as_deref();
     match request {
-        Request::Lease { wait_ms, purpose } => {
+        Request::Lease { wait_ms, purpose, node } => {
             let wait = Duration::from_millis(wait_ms);
-            match mirror.filter(|_| purpose == Purpose::Staging) {
-                Some(mirror) => encode(&mirror.lease(wait)),
-                None => encode(&store.lease(wait, purpose)),
-            }
+            let granted = match mirror.filter(|_| purpose == Purpose::Staging) {
+                Some(mirror) => mirror.lease(wait),
+                None => store.lease(wait, purpose),
+            };
+            granted.iter().flatten().for_each(|grant| lessees.note(grant.segment, node));
+            encode(&granted)
         }
         Request::Adopt { segment, len } => encode(&store.adopt(segment, len)),
         Request::Put { segment, at } => encode(&intake.put(segment, at, payloads)),
@@ -114,7 +124,7 @@ fn answer(
             payloads.reply_len = if found == Ok(true) { len as usize } else { 0 };
             encode(&found)
         }
-        Request::Drain(files) => encode(&writer.write(&files)),
+        Request::Drain(files) => encode(&writer.write(&files, || payloads.is_awaited())),
         Request::Load(sources) => encode(&pfs_reader::load(dir, store, &sources)),
         Request::Quiesce => {
             writer.quiesce();

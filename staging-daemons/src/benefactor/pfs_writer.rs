@@ -3,7 +3,8 @@
 use super::Store;
 use crate::drain::sync_files;
 use crate::extent::Extent;
-use crate::fault::{During, Outcome};
+use crate::fault::{During, Fault, Outcome};
+use crate::pause;
 use crate::protocol::Benefactors;
 use crate::protocol::attributes::Name;
 use crate::segment::direct::{AlignedBuffer, DirectWriter};
@@ -36,12 +37,18 @@ impl PfsWriter {
         drop(self.running.write());
     }
 
-    /// A file's extents are in order and do not overlap.
-    pub fn write(&self, files: &[(Name, Vec<Extent>)]) -> Outcome<()> {
+    /// A file's extents are in order and do not overlap. Once the manager has stopped waiting, the
+    /// bytes may be outdated, so `is_awaited` is asked before each write.
+    pub fn write(
+        &self,
+        files: &[(Name, Vec<Extent>)],
+        is_awaited: impl Fn() -> bool,
+    ) -> Outcome<()> {
         let _running = self.running.read();
         let mut buffer = self.buffers.take().unwrap_or_else(|| AlignedBuffer::new(STRIDE as usize));
-        let written =
-            files.iter().map(|(target, extents)| self.write_file(target, extents, &mut buffer));
+        let written = files
+            .iter()
+            .map(|(target, extents)| self.write_file(target, extents, &mut buffer, &is_awaited));
         let written: Vec<File> = written.collect::<Outcome<_>>()?;
         self.buffers.give(buffer);
         sync_files(&written, File::sync_data).during(|| self.action())
@@ -56,6 +63,7 @@ impl PfsWriter {
         target: &Name,
         extents: &[Extent],
         buffer: &mut AlignedBuffer,
+        is_awaited: impl Fn() -> bool,
     ) -> Outcome<File> {
         let action = || self.action();
         let mut file = DirectWriter::open(&self.dir.join(target.as_path())).during(action)?;
@@ -69,7 +77,12 @@ impl PfsWriter {
                     &mut bytes[(part.offset - run.start) as usize..][..part.len as usize],
                 )?;
             }
+            pause::at("block-gathered");
+            if !is_awaited() {
+                return Err(Fault::io("the manager has stopped waiting"));
+            }
             file.write_at(bytes, run.start).during(action)?;
+            pause::at("block-written");
         }
         Ok(file.into_file())
     }

@@ -266,6 +266,8 @@ impl Store {
                 return match made.inspect_err(|fault| tracing::warn!("{fault}")) {
                     Ok(()) => Ok(Some(Grant { segment, size, slot: None, free })),
                     Err(_) if segment.holds(Content::Scratch) => refuse(libc::ENOSPC),
+                    // With nothing of ours on the SSD, no drain will make room there.
+                    Err(fault) if self.held.lock().ssd_needed == 0 => Err(Fault::io(fault.message)),
                     Err(_) => Ok(None),
                 };
             }
@@ -454,10 +456,14 @@ impl Store {
         }
         // An unfinished copy of a partner's segment has gaps.
         let whole = |entry: &OnSsd| entry.phase != Phase::Leased || self.is_leased_here(segment);
-        if !self.held.lock().on_ssd.get(&segment).is_some_and(whole) {
+        let Some(entry) = self.held.lock().on_ssd.get(&segment).copied().filter(whole) else {
             return Ok(false);
-        }
-        self.files.read(segment, at, into).during(|| "cannot read from the SSD".into())
+        };
+        let may_be_filling =
+            self.writes_through || (entry.phase == Phase::Leased && self.member.gives.memory == 0);
+        self.files
+            .read(segment, at, into, may_be_filling)
+            .during(|| "cannot read from the SSD".into())
     }
 
     pub fn next_move(&self) -> Move {

@@ -6,6 +6,7 @@ use crate::fault::{During, Fault, Outcome};
 use crate::ids::{Ino, Seq};
 use crate::metadata::Sighting;
 use crate::metadata::records::{Entry, Note};
+use crate::pause;
 use crate::protocol::attributes::{Kind, Place};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -33,6 +34,7 @@ impl Drain {
                 return Ok(());
             }
             self.replaying.store(false, Relaxed);
+            pause::at("cursor-stored");
         }
         if self.ledger.read(|state| state.head().is_none()) {
             self.replaying.store(false, Relaxed);
@@ -67,6 +69,7 @@ impl Drain {
             let _cursor = self.ledger.cursor.write();
             self.keep_aside();
             change()?;
+            pause::at("entry-applied");
             let stat = result.and_then(|path| fs::symlink_metadata(path).ok());
             self.ledger.change(|state| state.head_applied(stat.as_ref().map(Sighting::from)));
             Ok(())

@@ -7,6 +7,7 @@ use crate::fault::{During, Fault, LOST, Outcome};
 use crate::ids::{LayerId, Seq};
 use crate::metadata::State;
 use crate::metadata::records::Shadow;
+use crate::pause;
 use crate::protocol::attributes::{Name, Time};
 use crate::protocol::benefactor::Request;
 use parking_lot::Mutex;
@@ -16,13 +17,15 @@ use std::path::PathBuf;
 impl Drain {
     /// Returns the cursor, up to which everything is synced.
     pub(super) fn epoch(&self) -> Outcome<Seq> {
+        self.await_strays();
         let crowded = self.is_crowded();
         let epoch = self.ledger.read(|state| plan::epoch(state, &self.limits, crowded));
+        pause::at("planned");
         let written = self.make_shadows(&epoch.layers).and_then(|()| self.fill(&epoch.layers));
         let smooth = written.is_ok()
             && !self.recovering
             && self.progress.failure().is_none()
-            && self.unaccounted.lock().is_empty();
+            && self.strays.is_empty();
         let mut next = Vec::new();
         if smooth {
             next = self.ledger.read(|state| plan::preview(state, &self.limits, epoch.cut));
@@ -32,12 +35,14 @@ impl Drain {
         let applied = std::thread::scope(|scope| {
             if works_ahead {
                 // What fails here is tried again, and reported, in its own epoch.
-                scope.spawn(|| drop(self.fill(&next)));
+                scope.spawn(|| self.fill(&next).map(|()| pause::at("written-ahead")));
             }
             // Even after a failure, the entries before the one it concerns can arrive.
             self.apply_up_to(epoch.cut)
         });
+        pause::at("all-applied");
         self.tidy();
+        pause::at("tidied");
         let synced = self.sync_directories();
         written.and(applied).and(synced)?;
         Ok(self.ledger.read(|state| state.area().applied))
@@ -57,7 +62,7 @@ impl Drain {
     }
 
     /// Stops at the first failure, unless that concerns only its own file.
-    fn in_parallel<T: Sync>(
+    pub(super) fn in_parallel<T: Sync>(
         &self,
         items: &[T],
         work: impl Fn(&T) -> Outcome<()> + Sync,
@@ -115,6 +120,7 @@ impl Drain {
             pfs::make_shadow(shadow, near).during(action).map(|()| made.lock().push(*id))
         });
         pfs::sync_directory(&hidden).during(action)?;
+        pause::at("shadows-made");
         self.ledger.change(|state| {
             made.into_inner().into_iter().for_each(|id| state.set_shadow(id, Shadow::Made))
         });
@@ -128,20 +134,13 @@ impl Drain {
         target: impl Fn(&State, LayerId) -> PathBuf + Sync,
     ) -> Outcome<()> {
         let tasks = plan::tasks(layers, &self.limits, self.bundle(layers.len()));
-        if !tasks.is_empty() {
-            // A write that is still running could land on top of a newer one.
-            let unaccounted = std::mem::take(&mut *self.unaccounted.lock());
-            for benefactor in unaccounted {
-                if self.benefactors.call::<()>(benefactor, &Request::Quiesce).is_err() {
-                    self.unaccounted.lock().insert(benefactor);
-                }
-            }
-        }
         self.in_parallel(&tasks, |task| self.run_task(task, &target))
     }
 
     fn run_task(&self, task: &Task, target: impl Fn(&State, LayerId) -> PathBuf) -> Outcome<()> {
         self.check_held(task)?;
+        let writer = self.benefactors.writer_for(task.writer);
+        self.strays.check(writer)?;
         self.progress.pace(task.bytes);
         let (mut parts, mut files) = (Vec::new(), Vec::new());
         self.ledger.change(|state| {
@@ -158,8 +157,8 @@ impl Drain {
         if parts.is_empty() {
             return Ok(());
         }
-        let writer = self.benefactors.writer_for(task.writer);
         let Err(fault) = self.benefactors.call::<()>(writer, &Request::Drain(files)) else {
+            pause::at("task-done");
             let extents = parts.iter().flat_map(|(_, extents)| extents);
             self.progress.wrote(extents.map(|extent| extent.len).sum());
             self.ledger.change(|state| {
@@ -171,7 +170,9 @@ impl Drain {
             parts.iter().any(|(layer, extents)| state.still_dirty(*layer, extents) != *extents)
         };
         if fault.errno == libc::ENOTCONN {
-            self.unaccounted.lock().insert(writer);
+            if self.benefactors.has_reported(writer) {
+                self.strays.add(writer, fault.clone());
+            }
         } else if self.ledger.read(changed) {
             // Its segments were rightly evicted. The next epoch has what replaced them.
             return Ok(());
@@ -193,9 +194,21 @@ impl Drain {
             }
         }
         self.ledger.change(|state| litter.iter().for_each(|name| state.forget_litter(name)));
-        if idle {
-            // Fails, as it should, while an open file has a shadow or is kept aside.
-            let _ = fs::remove_dir(self.hidden_dir());
+        // Fails, as it should, while an open file has a shadow or is kept aside.
+        let remove = || pfs::unless_missing(fs::remove_dir(self.hidden_dir()));
+        if idle && remove().is_err() && self.remove_orphans() > 0 {
+            let _ = remove();
         }
+    }
+
+    /// Shadows that a dead manager made and never recorded, or that could not be removed before.
+    fn remove_orphans(&self) -> usize {
+        let found = fs::read_dir(self.hidden_dir()).into_iter().flatten().flatten();
+        let is_orphan = |path: &PathBuf| {
+            let id = path.file_name().and_then(|name| State::layer_of_shadow(name.to_str()?));
+            id.is_some_and(|id| self.ledger.read(|state| state.layer(id).is_none()))
+        };
+        let orphans = found.map(|entry| entry.path()).filter(is_orphan);
+        orphans.filter(|path| fs::remove_file(path).is_ok()).count()
     }
 }

@@ -11,6 +11,7 @@ mod progress;
 mod publish;
 mod rescue;
 mod runs;
+mod strays;
 mod syncing;
 
 pub use progress::Progress;
@@ -40,8 +41,7 @@ pub struct Drain {
     benefactors: Arc<Benefactors>,
     limits: plan::Limits,
     crowded: Mutex<BTreeSet<BenefactorId>>,
-    /// May still be writing for a request whose answer was lost.
-    unaccounted: Mutex<BTreeSet<BenefactorId>>,
+    strays: strays::Strays,
     /// The next entry may have been applied by a manager that died before it could say so.
     replaying: AtomicBool,
     /// So may all versions up to here, as one run.
@@ -56,7 +56,7 @@ pub struct Drain {
 impl Drain {
     pub fn new(config: &Config, ledger: Arc<Ledger>, benefactors: Arc<Benefactors>) -> Self {
         let members = benefactors.members();
-        let unaccounted =
+        let inherited =
             members.iter().map(|member| member.id).filter(|_| ledger.resumed && !config.recovering);
         Self {
             progress: Progress::new(config.drain_rate),
@@ -64,7 +64,7 @@ impl Drain {
             recovering: config.recovering,
             limits: plan::Limits::new(members, config.drain_rate),
             crowded: Mutex::default(),
-            unaccounted: Mutex::new(unaccounted.collect()),
+            strays: strays::Strays::new(inherited),
             replaying: ledger.resumed.into(),
             in_doubt: ledger.read(runs::next).last().map_or(Seq(0), |arrival| arrival.seq),
             busy: ledger.resumed.into(),

@@ -5,6 +5,7 @@ use crate::fault::{During, Fault, Outcome};
 use crate::ids::{Ino, LayerId};
 use crate::metadata::State;
 use crate::metadata::records::{Layer, Shadow, Version};
+use crate::pause;
 use crate::protocol::attributes::{AttrChange, Place};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -149,6 +150,9 @@ impl Drain {
     fn complete(&self, layers: &[Outline], predecessor: Option<&Path>) -> io::Result<()> {
         let shadows = layers.iter().map(|layer| self.fill_in(layer, predecessor));
         sync_files(&shadows.collect::<io::Result<Vec<_>>>()?, File::sync_all)?;
+        if !layers.is_empty() {
+            pause::at("shadows-synced");
+        }
         self.ledger.change(|state| {
             layers.iter().for_each(|layer| state.set_shadow(layer.id, Shadow::Complete))
         });
@@ -222,6 +226,7 @@ impl Drain {
             let Some(extents) = extents.filter(|extents| !extents.is_empty()) else { break };
             self.write(&[(layer.id, extents)], |_, _| relative.into())?;
         }
+        pause::at("written-in-place");
         // Only ever longer: another job may have appended meanwhile.
         if file.metadata()?.len() < layer.version.attr.size {
             file.set_len(layer.version.attr.size)?;

@@ -6,6 +6,7 @@ use crate::fault::Outcome;
 use crate::ids::Seq;
 use crate::metadata::records::{Entry, Shadow};
 use crate::metadata::{Sighting, State};
+use crate::pause;
 use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
@@ -57,6 +58,7 @@ impl Drain {
                     pfs::copy_extended_attributes(&path, &shadow);
                 }
                 fs::rename(shadow, &path).ok()?;
+                pause::at("amid-run");
                 Some(fs::symlink_metadata(path).ok().as_ref().map(Sighting::from))
             };
             let in_time = run.iter().take_while(|_| started.elapsed() < TURN);

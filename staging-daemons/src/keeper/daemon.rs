@@ -5,7 +5,7 @@ use anyhow::{Result, anyhow, bail};
 use parking_lot::Mutex;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -110,6 +110,7 @@ impl Daemon {
                 self.life.lock().pid = None;
                 Ok(child.wait()?)
             });
+            let killed = status.as_ref().is_ok_and(|status| status.signal() == Some(libc::SIGKILL));
             let how = status.map_or_else(|error| error.to_string(), |status| status.to_string());
             self.started.set(Err(how.clone()));
             if self.life.lock().stopping || self.started.wait().is_err() {
@@ -120,8 +121,10 @@ impl Daemon {
                 return callback();
             }
             let crashing = began.elapsed() < Duration::from_secs(2);
+            // One that was killed is likely to work again, and the job is waiting for it.
+            let longest = Duration::from_millis(if killed { 40 } else { 2000 });
             pause = if crashing {
-                (pause * 2).clamp(Duration::from_millis(20), Duration::from_secs(2))
+                (pause * 2).clamp(Duration::from_millis(20), longest)
             } else {
                 Duration::ZERO
             };

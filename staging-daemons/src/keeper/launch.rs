@@ -1,7 +1,7 @@
 //! Starts a node's daemons.
 
 use super::daemon::{Daemon, OnDeath, await_announcement};
-use super::{Keeper, PATIENCE, manifest};
+use super::{Keeper, PATIENCE, log_room, manifest};
 use crate::config::SyncTier;
 use crate::protocol::manager::AreaRequest;
 use anyhow::{Context, Result, bail};
@@ -74,6 +74,9 @@ impl Keeper {
             daemon
                 .get_or_init(|| Daemon::start(name, command, await_announcement, OnDeath::Restart))
                 .await_start()?;
+            if !config.ssd_dirs.is_empty() {
+                log_room::keep(config.redis_dir());
+            }
         }
         let benefactors = self.daemons.benefactors.lock().clone();
         benefactors.iter().chain(mount).try_for_each(|daemon| daemon.await_start())?;
@@ -157,9 +160,12 @@ impl Keeper {
             };
         }
         let keeper = self.clone();
-        let report = move || {
-            drop(keeper.manager.area::<()>(AreaRequest::Unmounted(keeper.config.node), PATIENCE))
-        };
+        let report =
+            move || match keeper.manager.area(AreaRequest::Unmounted(keeper.config.node), PATIENCE)
+            {
+                Ok(()) => tracing::info!("the mount's open files are released"),
+                Err(fault) => tracing::warn!("the mount's files stay open until the end: {fault}"),
+            };
         Ok(self.daemons.mount.get_or_init(|| {
             Daemon::start(
                 "the mount".into(),

@@ -5,6 +5,7 @@ mod control;
 mod daemon;
 mod latch;
 mod launch;
+mod log_room;
 mod manifest;
 mod recover;
 mod stop;

@@ -58,8 +58,12 @@ impl Manager {
             AreaRequest::AwaitDrained(seq) => encode(&self.drain.progress.await_durable(seq, POLL)),
             AreaRequest::Unmounted(node) => {
                 self.lose_node(node, "lost its mount");
+                self.ledger.change(|state| state.edit_area().unmounted.insert(node));
                 done()
             }
+            AreaRequest::IsUnmounted(node) => encode(&Outcome::Ok(
+                self.ledger.read(|state| state.area().unmounted.contains(&node)),
+            )),
             AreaRequest::AwaitEnd(node) => encode(&self.await_end(node)),
             AreaRequest::Goodbye(node) => {
                 if Some(node) == self.config.deputy_node {

@@ -41,6 +41,7 @@ struct Manager {
 }
 
 pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
+    crate::pause::configure(config);
     // Modes arrive with the application's umask applied.
     rustix::process::umask(rustix::fs::Mode::empty());
     let ledger = Arc::new(Ledger::open(config)?);

@@ -2,6 +2,7 @@
 //! decides nothing. If the manager's node is lost, `recover` runs a manager on this Redis.
 
 use super::Change;
+use super::checksum::with_checksum;
 use super::records::FORMAT;
 use super::redis::{Redis, client};
 use crate::config::Config;
@@ -66,7 +67,8 @@ fn advance(session: Option<Session>, request: Request, socket: &Path) -> Result<
         }
         (Some(Session::Copying(mut connection)), Request::Records(records)) => {
             for Change { table, key, value } in records {
-                commands.hset(&*table, key, value.context("a record has no value")?);
+                let value = with_checksum(&table, &key, value.context("a record has no value")?);
+                commands.hset(&*table, key, value);
             }
             commands.cmd("PING").exec(&mut connection)?;
             Ok(Session::Copying(connection))

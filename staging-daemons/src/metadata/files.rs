@@ -23,6 +23,10 @@ impl State {
     }
 
     pub fn open(&mut self, ino: Ino, how: Opening, now: Time) -> Outcome<Opened> {
+        if self.area().unmounted.contains(&how.node) {
+            // Overtaken by the news of its mount's death. Nobody would release the file.
+            return refuse(libc::EIO);
+        }
         let inode = self.inode(ino)?;
         match inode.attr.kind {
             Kind::File => {}

@@ -2,6 +2,7 @@
 //! machine with no I/O: it is told what the PFS holds, and yields the changes to store in Redis.
 
 mod applied;
+mod checksum;
 pub mod deputy;
 mod files;
 mod layers;

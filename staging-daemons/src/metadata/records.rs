@@ -6,6 +6,7 @@ use crate::ids::{Ino, LayerId, NodeId, Seq};
 use crate::protocol::attributes::{Attr, AttrChange, Name, Place, Time};
 use crate::protocol::benefactor::Fingerprint;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 pub const FORMAT: u32 = 1;
 
@@ -31,6 +32,9 @@ pub struct Area {
     pub drain_seconds: f64,
     #[serde(default)]
     pub loaded_bytes: u64,
+    /// The nodes whose mounts have died.
+    #[serde(default)]
+    pub unmounted: BTreeSet<NodeId>,
 }
 
 /// Something that the summary tells the user.

@@ -2,6 +2,7 @@
 //! Small commits in quick succession go to a log instead, which costs Redis a fraction. The next
 //! script call files them, and each record only once.
 
+use super::checksum::{checked, with_checksum};
 use super::records::FORMAT;
 use super::{Change, State};
 use crate::wire::{await_input, decode, encode};
@@ -67,10 +68,11 @@ impl Redis {
         let log: Vec<Vec<u8>> = redis.insist(|connection| connection.lrange("log", 0, -1))?;
         redis.log_len = log.len() as u64;
         redis.commits = commits.unwrap_or(0) + redis.log_len;
-        for commit in &log {
-            redis.unfiled.extend(decode::<Vec<Change>>(commit).context("the log is damaged")?);
+        for commit in log {
+            let commit = checked("log", &[], commit)?;
+            redis.unfiled.extend(decode::<Vec<Change>>(&commit).context("the log is damaged")?);
         }
-        if !log.is_empty() {
+        if redis.log_len > 0 {
             redis.file()?;
         }
         Ok(redis)
@@ -109,8 +111,11 @@ impl Redis {
                 let mut scan = redis::cmd("HSCAN");
                 scan.arg(table).arg(cursor).arg("COUNT").arg(1000);
                 (cursor, records) = self.insist::<(u64, _)>(|connection| scan.query(connection))?;
-                let change = |(key, value)| Change { table: table.into(), key, value: Some(value) };
-                reader(records.into_iter().map(change).collect())?;
+                let change = |(key, value): (Vec<u8>, _)| {
+                    let value = Some(checked(table, &key, value)?);
+                    Ok(Change { table: table.into(), key, value })
+                };
+                reader(records.into_iter().map(change).collect::<Result<_>>()?)?;
                 if cursor == 0 {
                     break;
                 }
@@ -139,7 +144,8 @@ impl Redis {
     fn log(&mut self, changes: &[Change]) -> bool {
         let Some(mut socket) = self.log_socket.take() else { return false };
         self.log_len += 1;
-        let push = redis::cmd("RPUSH").arg("log").arg(encode(changes)).get_packed_command();
+        let commit = with_checksum("log", &[], encode(changes));
+        let push = redis::cmd("RPUSH").arg("log").arg(commit).get_packed_command();
         let pushed = socket.write_all(&push).is_ok()
             && {
                 await_input(&socket);
@@ -154,6 +160,9 @@ impl Redis {
         let mut changes = std::mem::take(&mut self.unfiled);
         if std::mem::take(&mut self.log_len) > 0 {
             keep_latest(&mut changes);
+        }
+        for Change { table, key, value } in &mut changes {
+            *value = value.take().map(|value| with_checksum(table, key, value));
         }
         if self.log_socket.is_none() {
             (self.log_socket, self.parser) = (UnixStream::connect(&self.path).ok(), Parser::new());

@@ -253,6 +253,10 @@ impl State {
         self.area().hidden_dir.as_path().join(format!("shadow-{layer}"))
     }
 
+    pub fn layer_of_shadow(name: &str) -> Option<LayerId> {
+        name.strip_prefix("shadow-")?.parse().ok().map(LayerId)
+    }
+
     /// The inode and the directories above it, as the job sees them, without the top one.
     pub(super) fn lineage(&self, ino: Ino) -> impl Iterator<Item = (Ino, &Inode)> {
         let find = |ino: Ino| Some((ino, &**self.inodes.get(&ino).filter(|_| ino != Ino::ROOT)?));

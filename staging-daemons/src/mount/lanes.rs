@@ -4,7 +4,7 @@
 use super::lease::{Courier, Lease, WIDEST_STRIPE};
 use crate::config::Config;
 use crate::fault::Outcome;
-use crate::ids::{BenefactorId, SegmentId};
+use crate::ids::{BenefactorId, NodeId, SegmentId};
 use crate::protocol::Benefactors;
 use crate::protocol::benefactor::{Grant, Purpose, Request};
 use crate::segment::arena::Arena;
@@ -22,6 +22,7 @@ const STRIPE: usize = 4;
 const STALL_STEP: Duration = Duration::from_millis(25);
 
 pub struct Lanes {
+    node: NodeId,
     purpose: Purpose,
     arenas: HashMap<BenefactorId, Arc<Arena>>,
     benefactors: Arc<Benefactors>,
@@ -92,6 +93,7 @@ impl Lanes {
         });
         let open = Open { local: None, striped: Vec::new(), turn: 0, offers: offers.collect() };
         Ok(Self {
+            node: config.node,
             purpose: Purpose::Staging,
             arenas,
             courier: Courier::start(benefactors.clone(), config),
@@ -104,6 +106,7 @@ impl Lanes {
     pub fn for_scratch(&self) -> Self {
         let offers = self.open.lock().offers.clone();
         Self {
+            node: self.node,
             purpose: Purpose::Scratch,
             arenas: self.arenas.clone(),
             benefactors: self.benefactors.clone(),
@@ -215,7 +218,11 @@ impl Lanes {
 
     fn ask(&self, open: &mut Open, index: usize, wait: Duration) -> Outcome<()> {
         let (offer, asked) = (&mut open.offers[index], Instant::now());
-        let request = Request::Lease { wait_ms: wait.as_millis() as u64, purpose: self.purpose };
+        let request = Request::Lease {
+            wait_ms: wait.as_millis() as u64,
+            purpose: self.purpose,
+            node: self.node,
+        };
         let answer = self.benefactors.call::<Option<Grant>>(offer.id, &request);
         let Ok(Some(grant)) = answer else {
             let pause = match &answer {

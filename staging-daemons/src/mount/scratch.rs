@@ -80,8 +80,9 @@ impl Files {
     }
 
     fn lease(&self, from: BenefactorId, purpose: Purpose) -> Outcome<Option<Arc<Lease>>> {
-        let grant: Option<Grant> =
-            self.benefactors.call(from, &Request::Lease { wait_ms: 0, purpose })?;
+        let grant: Option<Grant> = self
+            .benefactors
+            .call(from, &Request::Lease { wait_ms: 0, purpose, node: self.node })?;
         Ok(grant.map(|grant| self.scratch.lanes.lease_of(grant)))
     }
 

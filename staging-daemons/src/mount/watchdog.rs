@@ -4,6 +4,8 @@
 use super::caller;
 use parking_lot::Mutex;
 use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,8 +46,22 @@ impl Watchdog {
                 tracing::error!(
                     "ending the mount: process {thread} cannot die while it waits for an answer"
                 );
+                let_go_of_fuse();
                 std::process::exit(1);
             }
+        }
+    }
+}
+
+/// On a hung PFS the exit itself may hang, in a write or a close, with the device still open.
+fn let_go_of_fuse() {
+    let Ok(null) = File::open("/dev/null") else { return };
+    for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
+        if fs::read_link(entry.path()).is_ok_and(|target| target.starts_with("/dev/fuse"))
+            && let Ok(fd) = entry.file_name().to_string_lossy().parse()
+        {
+            // SAFETY: the descriptor stays open for its owner, and only names another file.
+            unsafe { libc::dup2(null.as_raw_fd(), fd) };
         }
     }
 }

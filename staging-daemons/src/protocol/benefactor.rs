@@ -3,7 +3,7 @@
 use super::attributes::{Attr, Name, Time};
 use crate::extent::Extent;
 use crate::fault::Outcome;
-use crate::ids::SegmentId;
+use crate::ids::{NodeId, SegmentId};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use std::ops::Range;
 pub enum Request {
     /// `Option<Grant>`: an empty segment, if one comes free in time. ENOSPC if scratch has
     /// its share.
-    Lease { wait_ms: u64, purpose: Purpose },
+    Lease { wait_ms: u64, purpose: Purpose, node: NodeId },
     /// `bool`: whether the SSD has room for a partner's segment, which `Put` and `Seal` bring.
     Adopt { segment: SegmentId, len: u64 },
     /// `()`: stores the payload in a leased segment.

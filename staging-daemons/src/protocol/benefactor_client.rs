@@ -202,6 +202,17 @@ impl Benefactors {
         })
     }
 
+    /// If not, no request has gone to it.
+    pub fn has_reported(&self, id: BenefactorId) -> bool {
+        (self.find)(id).is_some()
+    }
+
+    /// Whether its node says that nothing listens where it last did.
+    pub fn has_ended(&self, id: BenefactorId) -> bool {
+        let connected = self.connect(id, &self.peers[usize::from(id.0)]);
+        connected.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    }
+
     fn is_shunned(&self, id: BenefactorId) -> bool {
         self.peers
             .get(usize::from(id.0))

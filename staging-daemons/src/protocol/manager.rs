@@ -143,6 +143,8 @@ pub enum AreaRequest {
     AwaitDrained(Seq),
     /// `()`: the node's mount has died.
     Unmounted(NodeId),
+    /// `bool`
+    IsUnmounted(NodeId),
     /// `bool`: this node is stopping. Waits until all are, and everything is drained.
     AwaitEnd(NodeId),
     /// `()`: the node needs the manager no more.

@@ -174,13 +174,23 @@ impl SegmentFiles {
         Ok(rustix::fs::fadvise(&file, 0, None, Advice::DontNeed)?)
     }
 
-    /// False if the segment is not here.
-    pub fn read(&self, segment: SegmentId, at: u64, into: &mut [u8]) -> io::Result<bool> {
+    /// False if the segment is not here. One whose writes the device has dropped is all zeros, and
+    /// so looks as if it were still filling.
+    pub fn read(
+        &self,
+        segment: SegmentId,
+        at: u64,
+        into: &mut [u8],
+        may_be_filling: bool,
+    ) -> io::Result<bool> {
         let file = match File::open(self.path(segment)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             opened => opened?,
         };
         let Some(header) = Header::read(&file, segment)? else {
+            if !may_be_filling {
+                return Err(damaged(segment));
+            }
             return file.read_exact_at(into, PAGE + at).map(|()| true);
         };
         let (start, end, used) = (at as usize, at as usize + into.len(), header.used() as usize);
@@ -247,7 +257,7 @@ mod tests {
         assert!(whole == fs::read(files.path(ID)).unwrap());
         for (at, len) in [(0, 200_000), (1, 10), (65_530, 70_000), (199_999, 1)] {
             let mut found = vec![0; len];
-            assert!(files.read(ID, at as u64, &mut found).unwrap());
+            assert!(files.read(ID, at as u64, &mut found, false).unwrap());
             assert!(found == data[at..at + len]);
         }
     }
@@ -260,7 +270,7 @@ mod tests {
             let mut bytes = fs::read(files.path(ID)).unwrap();
             bytes[at as usize] ^= 1;
             fs::write(files.path(ID), bytes).unwrap();
-            let error = files.read(ID, 69_990, &mut [0; 100]).unwrap_err();
+            let error = files.read(ID, 69_990, &mut [0; 100], true).unwrap_err();
             assert!(error.to_string().contains("checksum"));
         }
     }

@@ -47,6 +47,10 @@ pub fn await_input(socket: impl AsFd) {
     let _ = poll(&mut [PollFd::new(&socket, PollFlags::IN)], None);
 }
 
+pub fn has_ended(socket: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Default::default())) == Ok(1)
+}
+
 /// The payload may come in two parts.
 pub fn send(mut stream: impl Write, header: &[u8], payload: [&[u8]; 2]) -> io::Result<()> {
     let len = payload[0].len() + payload[1].len();

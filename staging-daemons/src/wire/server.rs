@@ -63,6 +63,11 @@ impl Payloads<'_> {
         Postponed(self.stream.take().expect("a request has one reply").clone(), reply)
     }
 
+    /// Whether the connection still stands, as far as this node knows.
+    pub fn is_awaited(&self) -> bool {
+        self.stream.is_some_and(|stream| !frame::has_ended(&**stream))
+    }
+
     pub fn unread(&self) -> usize {
         self.incoming.limit() as usize
     }

@@ -1,0 +1,1 @@
+"""Crashes and broken devices; docs/faults.md describes the method."""
