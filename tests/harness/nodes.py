@@ -11,10 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+import pytest
+
 from harness.commands import Command
 from harness.directories import public_directory, shared_directory
 from harness.installation import Installation
-from harness.networks import Network
+from harness.keepers import role
+from harness.networks import Network, network
 from harness.waiting import wait_until
 
 
@@ -49,6 +53,13 @@ class Nodes:
 
     def ask(self, op: str) -> Any:
         return ask_keeper(self.run_dirs[0], op)
+
+    def daemon(self, node: int, wanted: str) -> psutil.Process:
+        keeper = psutil.Process(self.keepers[node].process.pid)
+        return wait_until(
+            lambda: next((child for child in keeper.children() if role(child) == wanted), None),
+            f"the {wanted} of node {node}",
+        )
 
 
 def _entry(index: int, node: Node) -> dict[str, Any]:
@@ -101,3 +112,15 @@ def area_of(installation: Installation, nodes: Sequence[Node], **fields: Any) ->
         area.ask("wait")
         yield area
         area.ask("drain")
+
+
+@contextlib.contextmanager
+def three_nodes(installation: Installation, old_kernel: bool, **fields: Any) -> Iterator[Nodes]:
+    """An ms-benefactor, an m-benefactor and a node that only mounts."""
+    with network() as namespace, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NVM_STAGING_PAGE_CACHE", str(int(old_kernel)))
+        gives = [(12 << 20, 32 << 20), (12 << 20, 0), (0, 0)]
+        nodes = [Node(namespace, "127.0.0.1", memory, ssd) for memory, ssd in gives]
+        with area_of(installation, nodes, **fields) as area:
+            patch.undo()
+            yield area

@@ -21,7 +21,7 @@ use std::time::Instant;
 
 type Encoded = Outcome<Vec<u8>>;
 
-fn reply<T: Serialize>(value: T) -> Vec<u8> {
+pub(super) fn reply<T: Serialize>(value: T) -> Vec<u8> {
     encode(&Outcome::Ok(value))
 }
 
@@ -54,7 +54,7 @@ impl Manager {
     }
 
     /// Makes a change and stores its reply with it, so that a repeated request is only answered.
-    fn once<T: Serialize>(
+    pub(super) fn once<T: Serialize>(
         &self,
         id: RequestId,
         change: impl FnOnce(&mut State) -> Outcome<T>,
@@ -82,6 +82,7 @@ impl Manager {
                 return self.once(id, |state| state.append(ino, len, Time::now()));
             }
             Grow { ino, size } => return self.once(id, |state| state.grow(ino, size, Time::now())),
+            Lock { ino, request } => return self.lock(id, ino, request),
             AwaitLoad { ino, offset } => return Ok(reply(self.stage_in.await_load(ino, offset))),
             _ => {}
         }
@@ -90,7 +91,7 @@ impl Manager {
         let _names = drains.then(|| lock.read());
         let maker = Maker { gid: self.user.gid, now: Time::now() };
         match request {
-            Commit { .. } | Append { .. } | Grow { .. } | AwaitLoad { .. } => {
+            Commit { .. } | Append { .. } | Grow { .. } | AwaitLoad { .. } | Lock { .. } => {
                 unreachable!("answered above")
             }
             Lookup(at) => {
@@ -171,13 +172,20 @@ impl Manager {
             let _names = self.ledger.pfs_names.read();
             self.check_inode(ino)?;
         }
-        self.once(id, |state| {
+        let mut unlocked = false;
+        let reply = self.once(id, |state| {
+            let locks = state.locks(ino).len();
             state.commit(ino, writes, event)?;
+            unlocked = state.locks(ino).len() < locks;
             if event == Some(Event::Closed) && state.pending_empty() == Some(ino) {
                 *self.closed_empty_at.lock() = Instant::now();
             }
             Ok(())
-        })
+        });
+        if unlocked {
+            self.lock_waits.wake();
+        }
+        reply
     }
 
     /// Linux's default: somebody else's file can be linked only by those who may change it.

@@ -4,6 +4,7 @@
 mod area;
 mod files;
 mod holds;
+mod locks;
 mod outbox;
 mod recovery;
 mod reports;
@@ -36,6 +37,7 @@ struct Manager {
     stage_in: StageIn,
     /// How `recover --to` has ended.
     rescued: Mutex<Option<recovery::Rescued>>,
+    lock_waits: locks::LockWaits,
     closed_empty_at: Mutex<Instant>,
     survey: Mutex<Option<(Instant, Arc<reports::Usages>)>>,
 }
@@ -59,6 +61,7 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
         benefactors,
         drain,
         rescued: Mutex::default(),
+        lock_waits: locks::LockWaits::default(),
         closed_empty_at: Instant::now().into(),
         survey: Mutex::default(),
     });

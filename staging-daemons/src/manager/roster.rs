@@ -94,6 +94,10 @@ impl Roster {
         node.stage = node.stage.max(stage);
     }
 
+    pub fn is_silent(&self, node: NodeId) -> bool {
+        self.present.lock().nodes[usize::from(node.0)].heard.elapsed() >= self.silence
+    }
+
     pub fn failed(&self, failure: String) {
         self.present.lock().failure.get_or_insert(failure);
         self.changed.notify_all();

@@ -213,6 +213,7 @@ impl State {
 
     fn release(&mut self, handle: HandleId) {
         let Some(Handle { ino, write, direct, .. }) = self.handles.remove(&handle) else { return };
+        self.drop_locks(ino, |lock| lock.handle == handle);
         let inode = self.inodes.edit(&ino);
         inode.opens -= 1;
         inode.writers -= u32::from(write);

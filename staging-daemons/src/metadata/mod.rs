@@ -8,6 +8,7 @@ mod files;
 mod layers;
 mod ledger;
 mod loaded;
+mod locks;
 mod names;
 mod observe;
 mod packed;

@@ -9,6 +9,7 @@ use super::table::{Change, Stored, Table};
 use crate::fault::{Fault, Outcome};
 use crate::ids::{BenefactorId, HandleId, Ino, LayerId, SegmentId, Seq};
 use crate::protocol::attributes::{Name, Place};
+use crate::protocol::locks::Lock;
 use crate::protocol::manager::Found;
 use crate::wire::{decode, encode};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -24,6 +25,7 @@ pub struct State {
     pub(super) names: Table<Place, Dentry>,
     pub(super) layers: Table<LayerId, Layer>,
     pub(super) handles: Table<HandleId, Handle>,
+    pub(super) locks: Table<Ino, Vec<Lock>>,
     pub(super) journal: Table<Seq, Entry>,
     /// Shadows of layers that were dropped, and files kept aside for nobody.
     pub(super) litter: Table<Name, ()>,
@@ -59,6 +61,7 @@ impl State {
             names: Table::new("names"),
             layers: Table::new("layers"),
             handles: Table::new("handles"),
+            locks: Table::new("locks"),
             journal: Table::new("journal"),
             litter: Table::new("litter"),
             received: Table::new("received"),
@@ -85,13 +88,14 @@ impl State {
         self.found_scratch();
     }
 
-    fn tables(&mut self) -> [&mut dyn Stored; 12] {
+    fn tables(&mut self) -> [&mut dyn Stored; 13] {
         [
             &mut self.area,
             &mut self.inodes,
             &mut self.names,
             &mut self.layers,
             &mut self.handles,
+            &mut self.locks,
             &mut self.journal,
             &mut self.litter,
             &mut self.received,

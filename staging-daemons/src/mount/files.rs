@@ -4,7 +4,9 @@ use super::fast::FastPath;
 use super::lanes::{LEASE_LIFE, Lanes};
 use super::largest_file::LargestFile;
 use super::lease::Lease;
+use super::locks::Locking;
 use super::open_file::OpenFile;
+use super::page_cache::PageCache;
 use super::read_ahead::{ReadAhead, Stream};
 use super::scratch::Scratch;
 use super::{caller, reader};
@@ -42,6 +44,8 @@ pub struct Files {
     pub(super) scratch: Scratch,
     pub(super) ahead: ReadAhead,
     pub(super) fast: Option<FastPath>,
+    pub(super) locking: Locking,
+    pub(super) page_cache: PageCache,
     largest_file: LargestFile,
     handles: RwLock<HashMap<HandleId, Arc<Handle>>>,
     open: Mutex<HashMap<Ino, Weak<OpenFile>>>,
@@ -49,14 +53,16 @@ pub struct Files {
     wake: mpsc::SyncSender<()>,
 }
 
-struct Handle {
-    file: Arc<OpenFile>,
+pub(super) struct Handle {
+    pub file: Arc<OpenFile>,
     /// The PFS file itself, if this handle passes straight through.
     direct: Option<File>,
     writable: bool,
     /// `direct` was opened with `O_APPEND`, and so ignores offsets.
     appends: bool,
-    silent: bool,
+    pub silent: bool,
+    /// Its reads and writes go through the page cache.
+    pub cached: bool,
     opener: u32,
     /// The descriptor tables that have written through it.
     writers: Mutex<HashSet<u64>>,
@@ -65,11 +71,16 @@ struct Handle {
 
 /// Whether the kernel need not report closes. That saves a request on a small file, while the
 /// fast path gains more on a large one by hearing of them.
-pub fn closes_silently(opened: Opened, how: Opening) -> bool {
+fn closes_silently(opened: Opened, how: Opening) -> bool {
     !how.write && !how.truncate && opened.found.attr.size < CHUNK
 }
 
 impl Handle {
+    /// Network file systems send their cached writes when any duplicate is closed.
+    pub fn send_direct_writes(&self) -> Outcome<()> {
+        Ok(self.direct.iter().try_for_each(|direct| direct.try_clone().map(drop))?)
+    }
+
     fn count(&self, step: i32) {
         let stages_writes = self.writable && self.direct.is_none();
         self.file.permit.iter().for_each(|permit| permit.count(step, stages_writes, self.silent));
@@ -103,6 +114,8 @@ impl Files {
             scratch: Scratch::new(lanes.for_scratch()),
             lanes,
             fast: FastPath::new(config)?,
+            locking: Locking::default(),
+            page_cache: PageCache::default(),
             largest_file,
             handles,
             open,
@@ -155,10 +168,17 @@ impl Files {
 
     /// The manager's answer may lack this node's latest writes.
     pub fn with_local_writes(&self, found: Found) -> Outcome<Found> {
-        match self.commit(found.ino) {
-            Some(_) => self.manager.file(FileRequest::GetAttr(found.ino)),
+        match self.open_file(found.ino) {
+            Some(_) => self.attributes(found.ino),
             None => Ok(found),
         }
+    }
+
+    pub fn attributes(&self, ino: Ino) -> Outcome<Found> {
+        let open = self.commit(ino);
+        let found: Found = self.manager.file(FileRequest::GetAttr(ino))?;
+        open.inspect(|file| file.tell_kernel(&found.attr));
+        Ok(found)
     }
 
     /// Before the mount ends. Releases arrive some time after their processes have gone.
@@ -174,7 +194,12 @@ impl Files {
         self.lanes.courier.await_seals(Duration::from_secs(1));
     }
 
-    pub fn register(&self, opened: Opened, how: Opening, opener: u32) -> Outcome<()> {
+    pub(super) fn register(
+        &self,
+        opened: Opened,
+        how: Opening,
+        opener: u32,
+    ) -> Outcome<Arc<Handle>> {
         let ino = opened.found.ino;
         let direct =
             opened.direct.then(|| self.open_direct(ino, how)).transpose().inspect_err(|_| {
@@ -191,19 +216,24 @@ impl Files {
         open.insert(ino, Arc::downgrade(&file));
         drop(open);
         file.changed();
-        let handle = Handle {
+        let cached = self.page_cache.serves(how);
+        if cached {
+            file.note_pages();
+        }
+        let handle = Arc::new(Handle {
             file,
             direct,
             writable: how.write || how.truncate,
             appends: how.append,
-            silent: closes_silently(opened, how),
+            silent: closes_silently(opened, how) && !self.locking.is_used(),
+            cached,
             opener,
             writers: Mutex::default(),
             stream: Mutex::default(),
-        };
+        });
         handle.count(1);
-        self.handles.write().insert(opened.handle, Arc::new(handle));
-        Ok(())
+        self.handles.write().insert(opened.handle, handle.clone());
+        Ok(handle)
     }
 
     fn open_direct(&self, ino: Ino, how: Opening) -> Outcome<File> {
@@ -223,7 +253,7 @@ impl Files {
         }
     }
 
-    fn handle(&self, id: HandleId) -> Outcome<Arc<Handle>> {
+    pub(super) fn handle(&self, id: HandleId) -> Outcome<Arc<Handle>> {
         self.handles.read().get(&id).cloned().ok_or_else(|| Fault::new(libc::EBADF, ""))
     }
 
@@ -257,6 +287,13 @@ impl Files {
             return Ok(written?);
         }
         handle.writers.lock().extend(caller.table);
+        // The page cache names no table.
+        if handle.cached
+            && !file.diverted_by.lock().contains(&caller.thread)
+            && let Some(process) = caller::process_of(caller.thread)
+        {
+            file.diverted_by.lock().extend([caller.thread, process]);
+        }
         let Some(offset) = offset else {
             file.commit(&self.manager)?;
             let offset = self
@@ -368,12 +405,16 @@ impl Files {
     pub fn close(&self, id: HandleId, caller: Caller) -> Outcome<()> {
         self.fast.iter().for_each(|fast| fast.board.count_close());
         let handle = self.handle(id)?;
+        let closed = self.close_data(id, &handle, caller);
+        closed.and(caller.table.map_or(Ok(()), |owner| self.close_locks(&handle.file, id, owner)))
+    }
+
+    fn close_data(&self, id: HandleId, handle: &Handle, caller: Caller) -> Outcome<()> {
         if !handle.writable {
             return Ok(());
         }
-        if let Some(direct) = &handle.direct {
-            // Network file systems send their cached writes when any duplicate is closed.
-            return Ok(direct.try_clone().map(drop)?);
+        if handle.direct.is_some() {
+            return handle.send_direct_writes();
         }
         let writers = handle.writers.lock();
         let (unwritten, wrote) =
@@ -411,6 +452,7 @@ impl Files {
     pub fn release(&self, id: HandleId) -> Outcome<()> {
         let Some(handle) = self.handles.write().remove(&id) else { return Ok(()) };
         handle.count(-1);
+        handle.file.lockers.lock().retain(|locker| locker.1 != id);
         self.read_logs();
         let released = handle.file.commit_with(&self.manager, Some((id, Event::Released(id))));
         let synced = handle.direct.as_ref().map_or(Ok(()), File::sync_data);

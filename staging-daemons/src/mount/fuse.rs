@@ -1,11 +1,14 @@
 //! Takes the kernel's requests to the manager or to the open files, and decides nothing.
 
+mod locks;
+
 use super::files::{Caller, Files, SHORT_STALL};
 use super::translate::{self, errno, file_attr, place};
 use super::watchdog::Watchdog;
 use crate::fault::{Outcome, refuse};
 use crate::ids::{self, HandleId, Ino};
 use crate::protocol::attributes::{AttrChange, Kind, Name};
+use crate::protocol::locks::{Family, Lock};
 use crate::protocol::manager::{FileRequest, Found, Listed, Opened};
 use crate::size::{CHUNK, PAGE};
 use crate::wire::Pool;
@@ -62,11 +65,17 @@ impl Fuse {
         if synced.is_err() || !self.files.syncs_to_pfs(Ino(ino.0)) {
             return reply(synced);
         }
+        let thread = req.pid();
+        self.aside(req, "sync", move |files| reply(files.await_pfs(thread).map_err(errno)));
+    }
+
+    /// Goes on with a request in a thread of its own.
+    fn aside(&self, req: &Request, name: &str, work: impl FnOnce(&Files) + Send + 'static) {
         let (files, watchdog) = (self.files.clone(), self.watchdog.clone());
         let (request, thread) = (req.request_id().0, req.pid());
-        let _ = std::thread::Builder::new().name("sync".into()).spawn(move || {
+        let _ = std::thread::Builder::new().name(name.into()).spawn(move || {
             let _watched = watchdog.watch(request, thread);
-            reply(files.await_pfs(thread).map_err(errno));
+            work(&files);
         });
     }
 }
@@ -96,7 +105,9 @@ impl Filesystem for Fuse {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
         let wanted = InitFlags::FUSE_ATOMIC_O_TRUNC
             | InitFlags::FUSE_PARALLEL_DIROPS
-            | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP;
+            | InitFlags::FUSE_POSIX_LOCKS
+            | InitFlags::FUSE_FLOCK_LOCKS
+            | self.files.page_cache.negotiate(config.capabilities());
         let _ = config.add_capabilities(wanted & config.capabilities());
         let _ = config.set_max_write(CHUNK as u32);
         Ok(())
@@ -111,11 +122,7 @@ impl Filesystem for Fuse {
     }
 
     fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let found = self.serve(req, |files| {
-            files.commit(Ino(ino.0));
-            files.manager.file(FileRequest::GetAttr(Ino(ino.0)))
-        });
-        answer_attr(reply, found);
+        answer_attr(reply, self.serve(req, |files| files.attributes(Ino(ino.0))));
     }
 
     fn setattr(
@@ -270,12 +277,12 @@ impl Filesystem for Fuse {
         let opened = self.serve(req, |files| {
             files.commit(Ino(ino.0));
             let opened: Opened = files.manager.file(FileRequest::Open { ino: Ino(ino.0), how })?;
-            files.register(opened, how, req.pid()).map(|()| opened)
+            files
+                .register(opened, how, req.pid())
+                .map(|handle| (opened, translate::open_flags(&handle)))
         });
         match opened {
-            Ok(opened) => {
-                reply.opened(FileHandle(opened.handle.0), translate::open_flags(opened, how))
-            }
+            Ok((opened, flags)) => reply.opened(FileHandle(opened.handle.0), flags),
             Err(errno) => reply.error(errno),
         }
     }
@@ -301,16 +308,18 @@ impl Filesystem for Fuse {
                 exclusive,
                 how,
             })?;
-            files.register(opened, how, req.pid()).map(|()| opened)
+            files
+                .register(opened, how, req.pid())
+                .map(|handle| (opened, translate::open_flags(&handle)))
         });
         match opened {
-            Ok(opened @ Opened { found, handle, .. }) => {
+            Ok((Opened { found, handle, .. }, flags)) => {
                 reply.created(
                     UNCACHED,
                     &file_attr(found),
                     Generation(0),
                     FileHandle(handle.0),
-                    translate::open_flags(opened, how),
+                    flags,
                 );
             }
             Err(errno) => reply.error(errno),
@@ -361,6 +370,15 @@ impl Filesystem for Fuse {
         let caller =
             Caller { thread: req.pid(), table: owner.map(|owner| owner.0), waiting_since: None };
         let (handle, offset, len) = (HandleId(handle.0), (!appends).then_some(offset), data.len());
+        if !origin.contains(WriteFlags::FUSE_WRITE_CACHE) && self.files.passes_pages(handle) {
+            let (data, syncs) = (data.to_vec(), flags.0 & libc::O_DSYNC != 0);
+            return self.aside(req, "write", move |files| {
+                match files.write_past_pages(handle, offset, &data, caller, syncs) {
+                    Ok(written) => reply.written(written as u32),
+                    Err(fault) => reply.error(errno(fault)),
+                }
+            });
+        }
         // The kernel follows only a cached write with an `fsync` of its own.
         if flags.0 & libc::O_DSYNC != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE) {
             let caller = Caller { waiting_since: Some(Instant::now()), ..caller };
@@ -388,12 +406,9 @@ impl Filesystem for Fuse {
         };
         // A long stall goes on in a thread of its own, or stalled writers would take all of
         // FUSE's, and a killed process could not even close its files.
-        let (files, watchdog, rest) =
-            (self.files.clone(), self.watchdog.clone(), data[done..].to_vec());
+        let rest = data[done..].to_vec();
         let caller = Caller { waiting_since: Some(Instant::now() - SHORT_STALL), ..caller };
-        let request = req.request_id().0;
-        let _ = std::thread::Builder::new().name("stalled".into()).spawn(move || {
-            let _watched = watchdog.watch(request, caller.thread);
+        self.aside(req, "stalled", move |files| {
             match files.write(handle, Some(offset), &rest, caller, &mut || ()) {
                 Err(fault) if done == 0 => reply.error(errno(fault)),
                 more => reply.written((done + more.unwrap_or(0)) as u32),
@@ -464,6 +479,61 @@ impl Filesystem for Fuse {
         reply: ReplyEmpty,
     ) {
         answer(reply, self.serve(req, |files| files.release(HandleId(handle.0))));
+    }
+
+    fn getlk(
+        &self,
+        req: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        kind: i32,
+        process: u32,
+        reply: ReplyLock,
+    ) {
+        let wanted = Lock { first, last, ..self.whole_file(handle, owner, kind, process) };
+        self.test_lock(req, ino, wanted, reply);
+    }
+
+    fn setlk(
+        &self,
+        req: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        kind: i32,
+        process: u32,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        let wanted = Lock { first, last, ..self.whole_file(handle, owner, kind, process) };
+        self.set_lock(req, ino, wanted, waits, reply);
+    }
+
+    fn flock(
+        &self,
+        req: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        kind: i32,
+        process: u32,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        let wanted =
+            Lock { family: Family::Flock, ..self.whole_file(handle, owner, kind, process) };
+        self.set_lock(req, ino, wanted, waits, reply);
+    }
+
+    /// Only a wait for a lock ends early.
+    fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
+        self.files.locking.end_wait(request.0);
+        Ok(())
     }
 
     fn opendir(&self, req: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {

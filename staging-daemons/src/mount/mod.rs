@@ -7,7 +7,9 @@ mod fuse;
 mod lanes;
 mod largest_file;
 mod lease;
+mod locks;
 mod open_file;
+mod page_cache;
 mod read_ahead;
 mod reader;
 mod scratch;
@@ -54,6 +56,7 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
     let session = session.context(
         "cannot mount; check that fuse3 is installed and that /dev/fuse is open to this user",
     )?;
+    files.page_cache.notifier.get_or_init(|| session.notifier());
     let handle = signals.handle();
     threads::spawn("fuse", move || {
         if let Err(error) = session.run() {

@@ -7,12 +7,12 @@ use crate::extent::{Extent, ExtentMap};
 use crate::fault::{Fault, Outcome};
 use crate::ids::{HandleId, Ino};
 use crate::protocol::ManagerClient;
-use crate::protocol::attributes::Time;
+use crate::protocol::attributes::{Attr, Time};
 use crate::protocol::manager::{Event, FileRequest, Writes};
 use parking_lot::Mutex;
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 /// A writer that has made this many records commits them itself.
@@ -36,8 +36,14 @@ pub struct OpenFile {
     pub changes: AtomicU64,
     pub reading: Mutex<Reading>,
     pub permit: Option<Permit>,
-    /// The processes that have written to it by the fast path.
+    /// The processes that have written to it by the fast path or the page cache.
     pub diverted_by: Mutex<HashSet<u32>>,
+    /// The owners that may hold locks on it, with the handles that they used.
+    pub lockers: Mutex<HashSet<(u64, HandleId)>>,
+    /// The kernel may have pages of it.
+    paged: AtomicBool,
+    /// The size and time that the kernel was last told.
+    told: Mutex<(u64, Time)>,
 }
 
 impl OpenFile {
@@ -50,12 +56,32 @@ impl OpenFile {
             reading: Mutex::default(),
             permit,
             diverted_by: Mutex::default(),
+            lockers: Mutex::default(),
+            paged: false.into(),
+            told: Mutex::default(),
         }
     }
 
     pub fn changed(&self) {
         self.changes.fetch_add(1, SeqCst);
         self.permit.iter().for_each(Permit::outdate_views);
+    }
+
+    pub fn is_paged(&self) -> bool {
+        self.paged.load(SeqCst)
+    }
+
+    pub fn note_pages(&self) {
+        self.paged.store(true, SeqCst);
+    }
+
+    /// The kernel keeps the pages that it reads next for as long as it is told the same, so they
+    /// must not come from an older view.
+    pub fn tell_kernel(&self, attr: &Attr) {
+        let stamp = (attr.size, attr.mtime);
+        if self.is_paged() && std::mem::replace(&mut *self.told.lock(), stamp) != stamp {
+            self.changed();
+        }
     }
 
     /// Returns whether the caller should commit.

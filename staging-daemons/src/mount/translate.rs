@@ -1,10 +1,10 @@
 //! Between FUSE's types and ours.
 
-use super::files::closes_silently;
+use super::files::Handle;
 use crate::fault::{Fault, Outcome, refuse};
 use crate::ids::{Ino, NodeId};
 use crate::protocol::attributes::{Kind, Name, Place, Time};
-use crate::protocol::manager::{Found, Opened, Opening};
+use crate::protocol::manager::{Found, Opening};
 use crate::size::CHUNK;
 use fuser::{Errno, FileAttr, FileType, FopenFlags, INodeNo, TimeOrNow};
 use std::ffi::OsStr;
@@ -80,8 +80,12 @@ pub fn opening(node: NodeId, flags: i32) -> Opening {
     }
 }
 
-/// Direct I/O: the page cache would cost a copy, and hold on to other nodes' old bytes.
-pub fn open_flags(opened: Opened, how: Opening) -> FopenFlags {
-    let flags = FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES;
-    if closes_silently(opened, how) { flags | FopenFlags::FOPEN_NOFLUSH } else { flags }
+pub fn open_flags(handle: &Handle) -> FopenFlags {
+    let mut flags = FopenFlags::empty();
+    flags.set(
+        FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_PARALLEL_DIRECT_WRITES,
+        !handle.cached,
+    );
+    flags.set(FopenFlags::FOPEN_NOFLUSH, handle.silent);
+    flags
 }

@@ -2,6 +2,7 @@
 
 use super::attributes::{Attr, AttrChange, Kind, Name, Place, Time};
 use super::benefactor::{Address, Usage};
+use super::locks::LockRequest;
 use crate::extent::Extent;
 use crate::ids::{BenefactorId, HandleId, Ino, NodeId, SegmentId, Seq};
 use serde::{Deserialize, Serialize};
@@ -68,6 +69,8 @@ pub enum FileRequest {
     Relocate(Vec<Relocation>),
     /// `(u64, u64)`: the bytes that scratch files can have, and those that they have.
     ScratchRoom,
+    /// `Option<Obstacle>`
+    Lock { ino: Ino, request: LockRequest },
 }
 
 impl FileRequest {
@@ -80,7 +83,7 @@ impl FileRequest {
             GetAttr(ino) | ReadLink(ino) | List(ino) | Locate(ino) => ino.is_scratch(),
             SetAttr { ino, .. } | Access { ino, .. } | Open { ino, .. } => ino.is_scratch(),
             Commit { ino, .. } | Append { ino, .. } | Grow { ino, .. } => ino.is_scratch(),
-            Map { ino, .. } | AwaitLoad { ino, .. } => ino.is_scratch(),
+            Map { ino, .. } | AwaitLoad { ino, .. } | Lock { ino, .. } => ino.is_scratch(),
             Link { ino, at } => ino.is_scratch() && at.parent.is_scratch(),
             Rename { from, to, .. } => from.parent.is_scratch() && to.parent.is_scratch(),
             Retract { .. } | PlanCompaction | Relocate(_) | ScratchRoom => true,

@@ -2,6 +2,7 @@
 
 pub mod attributes;
 pub mod benefactor;
+pub mod locks;
 pub mod manager;
 pub mod report;
 

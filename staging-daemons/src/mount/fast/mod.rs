@@ -98,6 +98,7 @@ impl Files {
     /// The page cache is about to hold some of the file.
     pub fn note_mapping(&self, ino: Ino) {
         if let Some(file) = self.open_file(ino) {
+            file.note_pages();
             file.permit.iter().for_each(Permit::note_mapping);
             self.read_logs();
         }
