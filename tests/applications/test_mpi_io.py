@@ -12,6 +12,9 @@ import pytest
 from harness.mpi import MPI_ENV, MPICH, OPEN_MPI, Mpi
 
 RANKS, BLOCK, ROUNDS = 3, 5000, 20
+# What docs/users.md advises where the preloaded library is absent.
+OMPIO_LOCKS = {"OMPI_MCA_fs_ufs_lock_algorithm": "2"}
+ROMIO_LOCKS = {"ROMIO_FSTYPE_FORCE": "nfs:"}
 LIBRARIES = pytest.mark.parametrize(
     "mpi",
     [
@@ -46,6 +49,36 @@ def test_collective_writes_and_writes_that_only_a_barrier_orders(cluster, build,
     assert_counts_up(integers(cluster, "overwrite"), RANKS * BLOCK)
 
 
+def test_without_the_library_romios_nfs_driver_orders_writes(cluster, build):
+    cluster.change_defaults(intercept="off")
+    program = build(MPICH.compiler, "mpi_io.c")
+
+    run_ranks(cluster, MPICH, f"{program} overwrite preallocate sieving", env=ROMIO_LOCKS)
+
+    assert_counts_up(integers(cluster, "overwrite"), RANKS * BLOCK)
+    assert_counts_up(integers(cluster, "preallocate"), RANKS * BLOCK)
+    assert_counts_up(integers(cluster, "sieving"), ROUNDS * RANKS * 100)
+
+
+@LIBRARIES
+def test_unifyfs_547_ranks_write_alternate_integers_with_data_sieving(cluster, build, mpi):
+    run_ranks(cluster, mpi, f"{build(mpi.compiler, 'mpi_io.c')} sieving")
+
+    assert_counts_up(integers(cluster, "sieving"), ROUNDS * RANKS * 100)
+
+
+@LIBRARIES
+def test_unifyfs_549_544_543_shared_pointer_atomic_mode_and_preallocation(cluster, build, mpi):
+    run_ranks(cluster, mpi, f"{build(mpi.compiler, 'mpi_io.c')} shared_pointer atomic preallocate")
+
+    blocks = integers(cluster, "shared_pointer").reshape(-1, BLOCK)
+    assert_counts_up(blocks[blocks[:, 0].argsort()], ROUNDS * RANKS * BLOCK)
+    assert_counts_up(integers(cluster, "atomic"), BLOCK, first=ROUNDS - 1)
+    assert_counts_up(integers(cluster, "preallocate"), RANKS * BLOCK)
+    # The libraries keep the shared pointer in a file of their own.
+    assert len(list(cluster.pfs.iterdir())) == 3
+
+
 def package(*question):
     return subprocess.check_output(["pkg-config", *question], text=True).split()
 
@@ -55,6 +88,7 @@ def package(*question):
     [
         pytest.param({}, {}, id="by default"),
         pytest.param({"nodes": 1}, {}, id="one node contributes"),
+        pytest.param({"intercept": "off"}, OMPIO_LOCKS, id="through FUSE, with locks"),
     ],
 )
 def test_parallel_hdf5_and_netcdf(cluster, build, settings, env):
