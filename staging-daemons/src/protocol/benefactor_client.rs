@@ -104,11 +104,12 @@ impl Benefactors {
         Err(self.peers[usize::from(home.0)].loss())
     }
 
-    /// Who writes this benefactor's blocks. One that is only silent may still be writing them.
+    /// Who writes this benefactor's blocks. The drain first waits for any write that a lost one
+    /// may have under way.
     pub fn writer_for(&self, id: BenefactorId) -> BenefactorId {
         let holders = [Some(id), mirror_of(&self.members, id), partner_of(&self.members, id)];
         let mut all = holders.into_iter().flatten().chain(self.members.iter().map(|each| each.id));
-        all.find(|id| !self.peers[usize::from(id.0)].absent).unwrap_or(id)
+        all.find(|id| !self.is_lost(*id)).unwrap_or(id)
     }
 
     pub fn members(&self) -> &[Member] {
