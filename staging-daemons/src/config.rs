@@ -33,6 +33,7 @@ pub struct Config {
     pub summary: Option<PathBuf>,
     pub start_timeout: f64,
     pub stop_timeout: Option<f64>,
+    pub time_limit: Option<TimeLimit>,
     pub failure: Option<String>,
     pub lifeline: Option<bool>,
     /// For tests; see `pause`.
@@ -50,6 +51,17 @@ pub struct Config {
     pub absent: Vec<NodeId>,
     /// Set by `recover`: the files go here, and the PFS directory is only read.
     pub rescue_to: Option<PathBuf>,
+}
+
+/// How to learn when the job will end.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TimeLimit {
+    pub job: u32,
+    pub squeue: PathBuf,
+    pub slurm_conf: Option<PathBuf>,
+    /// Seconds for which the drain can go on after the job's end.
+    pub grace: f64,
+    pub lifts_cap: bool,
 }
 
 /// What `fsync` waits for.

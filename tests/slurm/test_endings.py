@@ -126,7 +126,7 @@ def test_a_failed_drain_fails_the_job_and_keeps_the_data(cluster):
 
 @pytest.mark.parametrize("ssd", ["64M", "0"])
 def test_the_epilog_is_bounded_and_keeps_the_rest(cluster, ssd):
-    cluster.configure(epilog_timeout=1)
+    cluster.configure(epilog_timeout=1, lift_drain_rate=False)
     flags = [f"--nvm-staging-ssd={ssd}", "--nvm-staging-summary=s.json", "--nodelist=n1"]
     job = started(cluster, WRITE + "sleep 600", "--nvm-staging-drain-rate=300K", *flags)
     cluster.run("scancel", "--signal=KILL", "--full", job.id)

@@ -48,6 +48,7 @@ class Area:
     stage_in: list[str]
     sync: str
     copies: int
+    time_limit: dict[str, object] | None = None
 
     @property
     def manager(self) -> Node:
@@ -97,6 +98,7 @@ class Area:
             **({"stage_in": self.stage_in} if self.stage_in else {}),
             **({"sync": self.sync} if self.sync != "memory" else {}),
             **({"deputy_node": self.nodes.index(self.deputy)} if self.deputy else {}),
+            **({"time_limit": self.time_limit} if self.time_limit else {}),
             **local,
         }
 

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from nvm_staging.errors import BadInput, CannotStart, DrainFailed, say
 from nvm_staging.job import (
@@ -16,6 +17,7 @@ from nvm_staging.job import (
     messages,
     preflight,
     supervisor,
+    time_limit,
     transparency,
     view,
 )
@@ -106,7 +108,7 @@ def _plan(site: Site, settings: Settings, explicit: Sequence[Benefactor]) -> tup
     for node in area.nodes:
         if node.ssd and not node.ssd_parents:
             raise BadInput(f"--benefactors needs an SSD on {node.name}; name one with --ssd-dir")
-    return area, here
+    return replace(area, time_limit=time_limit.describe(None, site.lift_drain_rate)), here
 
 
 def _spawn(
@@ -135,14 +137,17 @@ def _spawn(
 
 
 def _execute(
-    command: Sequence[str], variables: dict[str, str], prepare: Callable[[], None] = lambda: None
+    command: Sequence[str],
+    variables: dict[str, str],
+    on_terminate: Callable[[], None] = lambda: None,
+    prepare: Callable[[], None] = lambda: None,
 ) -> int:
     try:
         child = _spawn(command, variables, prepare)
     except OSError as error:
         say(f"cannot run {command[0]}: {error.strerror}; check its name and mode")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    child.returncode = supervisor.wait_for(child.pid)
+    child.returncode = supervisor.wait_for(child.pid, on_terminate)
     return child.returncode
 
 
@@ -186,6 +191,7 @@ def _drain(member: Member, agents: agent.Agents | None) -> None:
         progress()
         if not _stop_signal():
             return
+        time_limit.signalled(member.places)
         interruptions += 1
         if interruptions == 1:
             say("still draining; interrupt again to stop, and keep the rest for 'recover'")
@@ -226,12 +232,13 @@ def _run_staged(command: Sequence[str], area: Area, here: str, settings: Setting
     notices.begin(member.places, plugin=False)
     mount = member.places.mount_point
     variables = environment.staged(member.places, settings.intercept, covered)
+    signalled = partial(time_limit.signalled, member.places)
     end = _drain
     try:
         if not covered:
-            return _execute(command, variables)
+            return _execute(command, variables, signalled)
         with view.outputs_kept(mount, covered):
-            return _execute(command, variables, lambda: view.enter(mount, covered))
+            return _execute(command, variables, signalled, lambda: view.enter(mount, covered))
     except CannotStart:
         end = _discard
         raise

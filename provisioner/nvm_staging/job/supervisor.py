@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import signal
+from collections.abc import Callable
 from typing import NoReturn
 
 FORWARDED = signal.valid_signals() - {
@@ -74,7 +75,7 @@ class _Witness:
         os.waitpid(self._pid, 0)
 
 
-def wait_for(child: int) -> int:
+def wait_for(child: int, on_terminate: Callable[[], None] = lambda: None) -> int:
     """Forward signals until the child ends. Returns its exit code, or minus its fatal signal."""
     with contextlib.closing(_Witness()) as witness:
         while True:
@@ -88,6 +89,8 @@ def wait_for(child: int) -> int:
             if not witness.saw(number) or os.getpgid(child) != os.getpgrp():
                 with contextlib.suppress(PermissionError):
                     os.kill(child, number)
+            if number == signal.SIGTERM:
+                on_terminate()
 
 
 def exit_like(code: int) -> NoReturn:

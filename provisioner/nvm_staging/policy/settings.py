@@ -125,7 +125,7 @@ def _one_of(text: str, *choices: str) -> str:
     return text.lower()
 
 
-def _switch(text: str) -> bool:
+def parse_switch(text: str) -> bool:
     if text.lower() not in ("on", "off", "true", "false", "yes", "no"):
         raise ValueError("is not a choice; give on or off")
     return text.lower() in ("on", "true", "yes")
@@ -194,10 +194,12 @@ TABLE = {
         Setting(
             "transparent",
             "",
-            lambda text: _switch(text or "on"),
+            lambda text: parse_switch(text or "on"),
             "Show the area at the directory's own path too, to this job only.",
         ),
-        Setting("intercept", "on|off", _switch, "The fast path, a preloaded library. Default: on."),
+        Setting(
+            "intercept", "on|off", parse_switch, "The fast path, a preloaded library. Default: on."
+        ),
         Setting(
             "stage-in",
             "PATTERNS",

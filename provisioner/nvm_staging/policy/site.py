@@ -17,6 +17,7 @@ from nvm_staging.policy.settings import (
     Settings,
     parse_choices,
     parse_share,
+    parse_switch,
     parse_text,
     suggest,
 )
@@ -69,6 +70,7 @@ class Site:
     start_timeout: Seconds = START_TIMEOUT
     epilog_timeout: Seconds = EPILOG_TIMEOUT
     expire_after: Seconds | None = None
+    lift_drain_rate: bool = True
     redis_server: str | None = None
     per_job: Sizes = field(default_factory=dict)
     defaults: Mapping[str, Choice] = field(default_factory=dict)
@@ -158,7 +160,7 @@ def load(path: str | None) -> Site:
     return _site(document.read(path or DEFAULT_PATH))
 
 
-_SCALARS = {"start_timeout", "epilog_timeout", "expire_after", "redis_server"}
+_SCALARS = {"lift_drain_rate", "start_timeout", "epilog_timeout", "expire_after", "redis_server"}
 _SECTIONS = {"ssd_dir", "network", "rates", "defaults", "limits", "policies", "node_classes"}
 
 
@@ -174,7 +176,11 @@ def _site(root: "Entry") -> Site:
         ssd_dirs=_directories(top.get("ssd_dir", absent)),
         per_node=_sizes(limits.get("per_node", absent).fields(TIERS)),
     )
-    parsers: dict[str, Any] = {"expire_after": parse_period, "redis_server": _absolute}
+    parsers: dict[str, Any] = {
+        "expire_after": parse_period,
+        "redis_server": _absolute,
+        "lift_drain_rate": parse_switch,
+    }
     scalars: dict[str, Any] = {
         key: top[key].parse(parsers.get(key, _timeout)) for key in _SCALARS & top.keys()
     }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod fill;
+mod gate;
 mod intake;
 mod lessees;
 mod mirror;
@@ -16,11 +17,12 @@ use crate::config::{Config, partner_of};
 use crate::fault::{Outcome, refuse};
 use crate::ids::{BenefactorId, Content};
 use crate::pace::Pace;
-use crate::protocol::benefactor::{Address, Purpose, Request};
+use crate::protocol::benefactor::{Address, Grant, Purpose, Request};
 use crate::protocol::{Benefactors, ManagerClient};
 use crate::wire::{self, Credentials, Payloads, encode};
 use crate::{size, threads};
 use anyhow::{Context, Result};
+use gate::Gate;
 use intake::Intake;
 use lessees::Lessees;
 use mirror::Mirror;
@@ -32,6 +34,7 @@ use std::time::Duration;
 
 /// Two writes in flight keep a device busy while the next segment is checksummed.
 const AGENT_THREADS: usize = 2;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()> {
     let mut signals = Signals::new([SIGTERM])?;
@@ -56,7 +59,7 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
         }
     }
     let intake = Arc::new(Intake::new(config, store.clone()));
-    reclaim::start(id, address, Pace::of(config), store.clone(), intake.clone(), manager.clone());
+    let gate = reclaim::start(id, address, Pace::of(config), store.clone(), intake.clone(), manager.clone());
     let lessees = Lessees::start(Pace::of(config), store.clone(), intake.clone(), manager.clone());
     let mirror = Mirror::start(config, id, store.clone(), peers.clone(), manager);
     if mirror.is_some() {
@@ -68,7 +71,7 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
     let writer = PfsWriter::new(config.dir.clone(), store.clone(), peers);
     let credentials = Credentials::benefactor(config, id);
     let parts =
-        Parts { dir: config.dir.clone(), store: store.clone(), intake, lessees, mirror, writer };
+        Parts { dir: config.dir.clone(), store: store.clone(), intake, lessees, gate, mirror, writer };
     threads::spawn("listen", move || {
         wire::serve(listener, credentials, move |request, payloads| {
             answer(&parts, request, payloads)
@@ -85,16 +88,20 @@ struct Parts {
     store: Arc<Store>,
     intake: Arc<Intake>,
     lessees: Lessees,
+    gate: Arc<Gate>,
     mirror: Option<Arc<Mirror>>,
     writer: PfsWriter,
 }
 
 fn answer(parts: &Parts, request: Request, payloads: &mut Payloads) -> Vec<u8> {
-    let Parts { dir, store, intake, lessees, mirror, writer } = parts;
+    let Parts { dir, store, intake, lessees, gate, mirror, writer } = parts;
     let mirror = mirror.as_deref();
     match request {
         Request::Lease { wait_ms, purpose, node } => {
-            let wait = Duration::from_millis(wait_ms);
+            let wait = Duration::from_millis(wait_ms).min(LONGEST_WAIT);
+            if purpose == Purpose::Staging && !gate.admits(wait) {
+                return encode(&Outcome::Ok(None::<Grant>));
+            }
             let granted = match mirror.filter(|_| purpose == Purpose::Staging) {
                 Some(mirror) => mirror.lease(wait),
                 None => store.lease(wait, purpose),

@@ -1,7 +1,7 @@
 //! Tells the manager of sealed segments, and hears from it which are no longer needed. The
 //! manager does not store what it was told, so after any hitch it is told everything again.
 
-use super::{Intake, Store};
+use super::{Gate, Intake, Store};
 use crate::ids::{BenefactorId, SegmentId};
 use crate::pace::Pace;
 use crate::protocol::ManagerClient;
@@ -18,10 +18,13 @@ pub fn start(
     store: Arc<Store>,
     intake: Arc<Intake>,
     manager: Arc<ManagerClient>,
-) {
+) -> Arc<Gate> {
+    let gate = Arc::new(Gate::new(manager.clone(), pace));
+    let guarded = gate.clone();
     let shared = (store.clone(), manager.clone());
     threads::spawn("announce", move || announce(benefactor, pace, &shared.0, &intake, &shared.1));
-    threads::spawn("reclaim", move || reclaim(benefactor, &address, &store, &manager));
+    threads::spawn("reclaim", move || reclaim(benefactor, &address, &store, &guarded, &manager));
+    gate
 }
 
 fn announce(
@@ -50,7 +53,13 @@ fn announce(
     }
 }
 
-fn reclaim(benefactor: BenefactorId, address: &Address, store: &Store, manager: &ManagerClient) {
+fn reclaim(
+    benefactor: BenefactorId,
+    address: &Address,
+    store: &Store,
+    gate: &Gate,
+    manager: &ManagerClient,
+) {
     let (session, mut pause) = (crate::ids::random(), Duration::ZERO);
     loop {
         let (usage, crowded) = (store.usage(), store.is_crowded());
@@ -61,8 +70,9 @@ fn reclaim(benefactor: BenefactorId, address: &Address, store: &Store, manager: 
             usage,
             crowded,
         };
-        match manager.area::<Vec<SegmentId>>(request, Duration::ZERO) {
-            Ok(clean) => {
+        match manager.area::<(Vec<SegmentId>, bool)>(request, Duration::ZERO) {
+            Ok((clean, guarded)) => {
+                gate.set_guarded(guarded);
                 store.mark_clean(&clean);
                 pause = Duration::ZERO;
             }

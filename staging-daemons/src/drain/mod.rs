@@ -13,10 +13,12 @@ mod rescue;
 mod runs;
 mod strays;
 mod syncing;
+mod urgency;
 
 pub use progress::Progress;
 pub use rescue::rescue;
 pub use syncing::sync_files;
+pub use urgency::{Outlook, Urgency};
 
 use crate::config::Config;
 use crate::extent::Extent;
@@ -49,6 +51,8 @@ pub struct Drain {
     busy: AtomicBool,
     /// Layers whose writing failed for lost bytes, each with an extent of that attempt.
     unreadable: Mutex<BTreeMap<LayerId, Extent>>,
+    /// The job's end is near.
+    hurrying: AtomicBool,
     /// Directories with changes that are not synced yet.
     unsynced: Mutex<Vec<(PathBuf, std::fs::File)>>,
 }
@@ -69,6 +73,7 @@ impl Drain {
             in_doubt: ledger.read(runs::next).last().map_or(Seq(0), |arrival| arrival.seq),
             busy: ledger.resumed.into(),
             unreadable: Mutex::default(),
+            hurrying: false.into(),
             unsynced: Mutex::default(),
             ledger: StoredLedger(ledger),
             benefactors,
@@ -95,8 +100,19 @@ impl Drain {
         true
     }
 
-    fn is_crowded(&self) -> bool {
+    pub fn hurry(&self, hurry: bool, lifts_cap: bool) {
+        self.hurrying.store(hurry, SeqCst);
+        self.progress.hurry(hurry, lifts_cap);
+        self.ledger.nudge();
+    }
+
+    pub fn tiers_are_crowded(&self) -> bool {
         !self.crowded.lock().is_empty()
+    }
+
+    /// Whether open files drain too.
+    fn is_crowded(&self) -> bool {
+        self.tiers_are_crowded() || self.hurrying.load(SeqCst)
     }
 
     pub fn run(&self) -> ! {

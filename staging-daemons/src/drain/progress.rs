@@ -13,12 +13,15 @@ const FINAL_PATIENCE: Duration = Duration::from_millis(500);
 const WRITER_PATIENCE_WHEN_FULL: Duration = Duration::from_secs(60);
 const WRITER_PATIENCE: Duration = Duration::from_secs(600);
 const RATE_WINDOW: Duration = Duration::from_secs(10);
+/// A rate over less time than this says little.
+const SHORTEST_SAMPLE: Duration = Duration::from_secs(2);
 
 pub struct Progress {
     cap: Option<f64>,
     inner: Mutex<Inner>,
     changed: Condvar,
     awaited: Condvar,
+    lifted: Condvar,
 }
 
 struct Inner {
@@ -29,6 +32,8 @@ struct Inner {
     recent: VecDeque<(Instant, u64)>,
     /// When the bytes allowed so far are paid for.
     paid_until: Instant,
+    hurrying: bool,
+    uncapped: bool,
     /// Somebody has waited for the entries up to here.
     wanted: Seq,
 }
@@ -60,6 +65,8 @@ impl Progress {
             busy_since: now,
             recent: VecDeque::new(),
             paid_until: now,
+            hurrying: false,
+            uncapped: false,
             wanted: Seq(0),
         };
         Self {
@@ -67,6 +74,7 @@ impl Progress {
             inner: inner.into(),
             changed: Condvar::new(),
             awaited: Condvar::new(),
+            lifted: Condvar::new(),
         }
     }
 
@@ -89,6 +97,27 @@ impl Progress {
         );
     }
 
+    /// The rate is measured anew, as the one under the cap says nothing about the PFS.
+    pub(super) fn hurry(&self, hurry: bool, lifts_cap: bool) {
+        let mut inner = self.inner.lock();
+        (inner.hurrying, inner.uncapped) = (hurry, hurry && lifts_cap);
+        if lifts_cap {
+            (inner.paid_until, inner.busy_since) = (Instant::now(), Instant::now());
+            inner.recent.clear();
+            self.lifted.notify_all();
+        }
+    }
+
+    /// `None` unless the drain has been hurrying for a while, and works.
+    pub fn hurried_rate(&self) -> Option<f64> {
+        let inner = self.inner.lock();
+        let telling = inner.hurrying
+            && inner.failure.is_none()
+            && inner.busy_since.elapsed() > SHORTEST_SAMPLE;
+        drop(inner);
+        self.bytes_per_second().filter(|_| telling)
+    }
+
     /// Waits until the cap allows these bytes.
     pub(super) fn pace(&self, bytes: u64) {
         let Some(cap) = self.cap else { return };
@@ -98,8 +127,7 @@ impl Progress {
         inner.paid_until =
             inner.paid_until.max(oldest_credit) + Duration::from_secs_f64(bytes as f64 / cap);
         let until = inner.paid_until;
-        drop(inner);
-        std::thread::sleep(until.saturating_duration_since(Instant::now()));
+        self.lifted.wait_while_until(&mut inner, |inner| !inner.uncapped, until);
     }
 
     pub(super) fn wrote(&self, bytes: u64) {

@@ -30,6 +30,7 @@ enum Request {
         paths: Option<Vec<Vec<u8>>>,
     },
     Drain,
+    Signalled,
 }
 
 pub(super) fn start(keeper: Arc<Keeper>) -> Result<()> {
@@ -82,6 +83,7 @@ impl Keeper {
             Request::Settle { paths } => self.drain_to(AreaRequest::Settle(
                 paths.map(|all| all.into_iter().map(Name).collect()),
             )),
+            Request::Signalled => self.manager.area(AreaRequest::Signalled, Duration::ZERO),
             Request::Drain => {
                 let drained = self.drain_to(AreaRequest::Conclude);
                 reply["summary"] = json!(self.summarize());

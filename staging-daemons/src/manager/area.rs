@@ -39,7 +39,13 @@ impl Manager {
                 self.roster.benefactor_reported(benefactor, address, usage);
                 self.drain.set_crowded(benefactor, crowded);
                 let wait = Pace::of(&self.config).heartbeat();
-                encode(&Outcome::Ok(self.ledger.await_clean(benefactor, session, wait)))
+                let clean = self.ledger.await_clean(benefactor, session, wait);
+                encode(&Outcome::Ok((clean, self.countdown.urgency().hurry)))
+            }
+            AreaRequest::MayStage => encode(&Outcome::Ok(self.admits_writers())),
+            AreaRequest::Signalled => {
+                self.countdown.doubt();
+                done()
             }
             AreaRequest::Find(benefactor) => encode(&Outcome::Ok(self.roster.address(benefactor))),
             AreaRequest::Uncopied(segment) => {
@@ -195,6 +201,9 @@ impl Manager {
                 "{} was stopped before all nodes were up",
                 self.config.node_at(node).name
             ));
+        }
+        if self.config.stop_timeout.is_some() {
+            self.countdown.end_now();
         }
         // Before the node counts as stopping, or another might conclude without its files.
         self.ledger.change(|state| state.release_node(node));

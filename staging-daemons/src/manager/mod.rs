@@ -2,6 +2,7 @@
 //! application writes passes through it.
 
 mod area;
+mod countdown;
 mod files;
 mod holds;
 mod locks;
@@ -34,6 +35,7 @@ struct Manager {
     roster: Arc<Roster>,
     benefactors: Arc<Benefactors>,
     drain: Drain,
+    countdown: countdown::Countdown,
     stage_in: StageIn,
     /// How `recover --to` has ended.
     rescued: Mutex<Option<recovery::Rescued>>,
@@ -62,6 +64,7 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
         drain,
         rescued: Mutex::default(),
         lock_waits: locks::LockWaits::default(),
+        countdown: Default::default(),
         closed_empty_at: Instant::now().into(),
         survey: Mutex::default(),
     });
@@ -72,6 +75,7 @@ pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
     threads::spawn("drain", move || draining.drain_or_rescue());
     let ledger = manager.ledger.clone();
     threads::spawn("deputy", move || ledger.watch_deputy());
+    manager.start_countdown();
     let loading = manager.clone();
     threads::spawn("stage-in", move || loading.run_stage_in());
     let outbox = outbox::Outbox::start(manager.ledger.clone());

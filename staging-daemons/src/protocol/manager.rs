@@ -116,7 +116,8 @@ pub enum AreaRequest {
     AwaitReady,
     /// `()`: asks to be told when these segments are no longer needed.
     Watch { benefactor: BenefactorId, sealed: Vec<SegmentId>, crowded: bool },
-    /// `Vec<SegmentId>`: watched segments that are no longer needed. Also a heartbeat.
+    /// `(Vec<SegmentId>, bool)`: watched segments that are no longer needed, and whether leases
+    /// need `MayStage`. Also a heartbeat.
     AwaitClean {
         benefactor: BenefactorId,
         session: u64,
@@ -124,6 +125,10 @@ pub enum AreaRequest {
         usage: Usage,
         crowded: bool,
     },
+    /// `bool`: whether more bytes could still drain before the job's time is up.
+    MayStage,
+    /// `()`: the job was told to end, so its time limit may have changed.
+    Signalled,
     /// `Option<Address>`
     Find(BenefactorId),
     /// `()`: the segment's twin lacks bytes that are about to be committed.

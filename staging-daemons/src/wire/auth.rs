@@ -1,13 +1,14 @@
 //! Both ends prove the secret by challenge. The server speaks first, so a client that is looking
-//! for its manager sends nothing to a stranger's port.
+//! for its manager sends nothing to a stranger's port. A proof holds for one address and port, so
+//! a stranger who listens on another cannot pass it on and sit between the two.
 
 use crate::config::Config;
 use crate::ids::BenefactorId;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
 
 const GREETING: &[u8; 8] = b"nvmstg01";
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -36,34 +37,53 @@ impl Credentials {
         Self::new(&config.secret, &format!("{}/benefactor/{id}", config.area))
     }
 
-    fn proof(&self, role: &[u8; 6], server: &[u8; 32], client: &[u8; 32]) -> Hmac<Sha256> {
+    fn proof(&self, role: &[u8; 6], challenge: &Challenge) -> Hmac<Sha256> {
         let mut mac = Hmac::new_from_slice(&self.secret).expect("HMAC takes any key");
-        for part in [&role[..], &self.service, server, client] {
+        for part in [
+            &role[..],
+            &self.service,
+            &challenge.server,
+            &challenge.client,
+            challenge.place.as_bytes(),
+        ] {
             mac.update(part);
         }
         mac
     }
 
     pub(super) fn admit(&self, mut stream: &TcpStream) -> io::Result<()> {
-        stream.set_read_timeout(Some(PATIENCE))?;
-        let ours = nonce()?;
-        stream.write_all(&[&GREETING[..], &self.service, &ours].concat())?;
-        let theirs = take(stream)?;
-        check(self.proof(b"client", &ours, &theirs), take(stream)?)?;
-        stream.write_all(&self.proof(b"server", &ours, &theirs).finalize().into_bytes())?;
+        let (deadline, server) = (Instant::now() + PATIENCE, nonce()?);
+        stream.write_all(&[&GREETING[..], &self.service, &server].concat())?;
+        let challenge = Challenge::new(server, take(stream, deadline)?, stream.local_addr());
+        check(self.proof(b"client", &challenge), take(stream, deadline)?)?;
+        stream.write_all(&self.proof(b"server", &challenge).finalize().into_bytes())?;
         stream.set_read_timeout(None)
     }
 
     pub(super) fn enter(&self, mut stream: &TcpStream, patience: Duration) -> io::Result<()> {
-        stream.set_read_timeout(Some(patience))?;
-        if take(stream)? != *GREETING || take(stream)? != self.service {
+        let deadline = Instant::now() + patience;
+        if take(stream, deadline)? != *GREETING || take(stream, deadline)? != self.service {
             return Err(io::Error::other("another program has that port"));
         }
-        let (theirs, ours) = (take(stream)?, nonce()?);
-        let proof = self.proof(b"client", &theirs, &ours).finalize().into_bytes();
-        stream.write_all(&[&ours[..], &proof].concat())?;
-        check(self.proof(b"server", &theirs, &ours), take(stream)?)?;
+        let challenge = Challenge::new(take(stream, deadline)?, nonce()?, stream.peer_addr());
+        let proof = self.proof(b"client", &challenge).finalize().into_bytes();
+        stream.write_all(&[&challenge.client[..], &proof].concat())?;
+        check(self.proof(b"server", &challenge), take(stream, deadline)?)?;
         stream.set_read_timeout(None)
+    }
+}
+
+struct Challenge {
+    server: [u8; 32],
+    client: [u8; 32],
+    /// The server's address. Empty for a Unix socket, which its directory protects.
+    place: String,
+}
+
+impl Challenge {
+    fn new(server: [u8; 32], client: [u8; 32], address: io::Result<SocketAddr>) -> Self {
+        let place = address.map(|it| format!("{} {}", it.ip().to_canonical(), it.port()));
+        Self { server, client, place: place.unwrap_or_default() }
     }
 }
 
@@ -73,9 +93,19 @@ fn nonce() -> io::Result<[u8; 32]> {
     Ok(bytes)
 }
 
-fn take<const N: usize>(mut stream: &TcpStream) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    stream.read_exact(&mut bytes)?;
+/// A peer gains no time by sending a byte now and then. What has arrived is taken even if late.
+fn take<const N: usize>(mut stream: &TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
+    let (mut bytes, mut filled) = ([0; N], 0);
+    while filled < N {
+        let left = deadline.saturating_duration_since(Instant::now());
+        stream.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
+        match stream.read(&mut bytes[filled..]) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(count) => filled += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
     Ok(bytes)
 }
 

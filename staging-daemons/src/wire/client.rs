@@ -18,11 +18,10 @@ impl Connection {
     pub fn open(host: &str, port: u16, credentials: &Credentials) -> io::Result<Self> {
         let mut failure = io::Error::other(format!("{host} has no address"));
         for address in (host, port).to_socket_addrs()? {
-            match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
-                Ok(stream) => {
-                    frame::tune(&stream)?;
-                    return Self::enter(stream, credentials);
-                }
+            let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)
+                .and_then(|stream| frame::tune(&stream).map(|()| stream));
+            match stream.and_then(|stream| Self::enter(stream, credentials)) {
+                Ok(connection) => return Ok(connection),
                 Err(error) => failure = error,
             }
         }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 /// Room for the listing of a directory with millions of names.
 const LARGEST_HEADER: usize = 256 * MIB as usize;
+const TRUSTED_HEADER: usize = 16 * PAGE as usize;
 /// FUSE cuts a short tail off each chunk that does not begin on a page. Tails go with a later one.
 pub const LARGEST_PAYLOAD: usize = (CHUNK + PAGE) as usize;
 
@@ -77,8 +78,15 @@ pub fn receive(mut stream: impl Read) -> io::Result<(Vec<u8>, usize)> {
     if header_len > LARGEST_HEADER || payload_len > LARGEST_PAYLOAD {
         return Err(io::Error::other("the peer sent a message that is too large"));
     }
-    let mut header = vec![0; header_len];
+    // The length is only a claim: memory is taken as the bytes arrive.
+    let mut header = vec![0; header_len.min(TRUSTED_HEADER)];
     stream.read_exact(&mut header)?;
+    if header_len > TRUSTED_HEADER {
+        stream.take((header_len - TRUSTED_HEADER) as u64).read_to_end(&mut header)?;
+    }
+    if header.len() < header_len {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
     Ok((header, payload_len))
 }
 

@@ -3,6 +3,7 @@
 mod auth;
 mod client;
 mod frame;
+mod lobby;
 mod ports;
 mod seeker;
 mod server;

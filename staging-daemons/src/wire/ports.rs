@@ -1,5 +1,5 @@
-//! Where daemons listen. The manager's ports follow from the area's name, so that other nodes
-//! find it without asking anybody.
+//! Where daemons listen. The manager's ports follow from the area's secret, so that other
+//! nodes find it without asking anybody, and other users cannot tell which ports to take first.
 
 use super::Listener;
 use crate::config::Config;
@@ -21,7 +21,14 @@ fn ports_from(config: &Config, seed: &str) -> impl Iterator<Item = u16> + use<> 
 }
 
 pub fn manager_ports(config: &Config) -> Vec<u16> {
-    ports_from(config, &config.area).take(MANAGER_PORTS_TRIED).collect()
+    let wanted = MANAGER_PORTS_TRIED.min(usize::from(config.ports.1 - config.ports.0) + 1);
+    let mut ports = Vec::new();
+    // Scattered, so that no block of taken ports holds them all.
+    for draw in 0..wanted {
+        let seed = format!("ports/{draw}/{}/{}", config.area, config.secret);
+        ports.extend(ports_from(config, &seed).find(|port| !ports.contains(port)));
+    }
+    ports
 }
 
 fn every_address(config: &Config) -> IpAddr {

@@ -1,4 +1,4 @@
-//! Finds the manager, or its deputy, on one of the ports that follow from the area's name.
+//! Finds the manager, or its deputy, on one of the ports that follow from the area's secret.
 
 use super::{Connection, Credentials, manager_ports};
 use crate::config::Config;
@@ -28,8 +28,12 @@ impl Seeker {
                     self.ports.lock().sort_by_key(|other| *other != port);
                     return Ok(connection);
                 }
-                // A host that drops one port's packets would keep us waiting on each.
-                Err(error) if is_unreachable(&error) => return Err(error),
+                // A host that drops one port's packets would keep us waiting on each. So does a
+                // stranger who accepts nothing on this one, and the next try begins after it.
+                Err(error) if is_unreachable(&error) => {
+                    self.ports.lock().sort_by_key(|other| *other == port);
+                    return Err(error);
+                }
                 Err(error) => first_failure = first_failure.or(Some(error)),
             }
         }

@@ -1,5 +1,6 @@
 //! The answering side: a thread for each connection.
 
+use super::lobby::Lobby;
 use super::{Credentials, Pool, frame};
 use rustix::net::{AddressFamily, getsockname};
 use serde::de::DeserializeOwned;
@@ -7,12 +8,8 @@ use std::io::{self, BufReader, Read};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
-
-/// Peers that have not proved the secret yet cannot tie up more threads than this.
-const MOST_STRANGERS: usize = 256;
 
 pub struct Listener {
     pub(super) tcp: TcpListener,
@@ -41,7 +38,6 @@ impl Postponed {
 struct Server<H> {
     credentials: Credentials,
     handler: H,
-    strangers: AtomicUsize,
     buffers: Pool<Vec<u8>>,
 }
 
@@ -98,8 +94,7 @@ where
     R: DeserializeOwned,
     H: Fn(R, &mut Payloads) -> Vec<u8> + Send + Sync + 'static,
 {
-    let server =
-        Arc::new(Server { credentials, handler, strangers: 0.into(), buffers: Pool::default() });
+    let server = Arc::new(Server { credentials, handler, buffers: Pool::default() });
     let Listener { tcp, local } = listener.into();
     if let Some(local) = local {
         let server = server.clone();
@@ -114,23 +109,22 @@ where
     R: DeserializeOwned,
     H: Fn(R, &mut Payloads) -> Vec<u8> + Send + Sync + 'static,
 {
+    let lobby = Arc::new(Lobby::default());
     loop {
-        let accepted = (server.strangers.load(Relaxed) < MOST_STRANGERS).then(&accept);
-        let Some(Ok(stream)) = accepted else {
+        let Ok(stream) = accept().map(Arc::new) else {
             thread::sleep(Duration::from_millis(10));
             continue;
         };
-        server.strangers.fetch_add(1, Relaxed);
+        let seat = lobby.seat(&stream);
         let shared = server.clone();
         let conversation = move || {
             let admitted = shared.credentials.admit(&stream);
-            shared.strangers.fetch_sub(1, Relaxed);
-            if let Err(error) = admitted.and_then(|()| converse(&shared, &Arc::new(stream))) {
+            drop(seat);
+            if let Err(error) = admitted.and_then(|()| converse(&shared, &stream)) {
                 tracing::debug!("a connection ended: {error}");
             }
         };
         if let Err(error) = thread::Builder::new().name("peer".into()).spawn(conversation) {
-            server.strangers.fetch_sub(1, Relaxed);
             tracing::warn!("cannot start a thread for a peer: {error}");
         }
     }
@@ -172,24 +166,66 @@ where
 mod tests {
     use super::*;
     use crate::fault::Outcome;
+    use crate::wire::lobby::SEATS;
     use crate::wire::{Connection, encode};
 
-    #[test]
-    fn only_peers_with_the_secret_are_answered() {
+    fn on_loopback() -> (TcpListener, u16) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
+        (listener, port)
+    }
+
+    fn start_echo() -> u16 {
+        let (listener, port) = on_loopback();
         let echo = |n: u32, payloads: &mut Payloads| {
             payloads.reply_len = payloads.read_into_buffer().unwrap().len();
             encode(&Outcome::Ok(n + 1))
         };
         thread::spawn(move || serve(listener, Credentials::new("right", "area"), echo));
-        let open =
-            |secret, area| Connection::open("127.0.0.1", port, &Credentials::new(secret, area));
+        port
+    }
 
-        assert!(open("wrong", "area").is_err());
-        assert!(open("right", "other area").is_err());
-        let mut echoed = [0; 5];
-        let reply = open("right", "area").unwrap().call::<u32>(&1, [b"by", b"tes"], &mut echoed);
+    fn open(port: u16, secret: &str, area: &str) -> io::Result<Connection> {
+        Connection::open("127.0.0.1", port, &Credentials::new(secret, area))
+    }
+
+    #[test]
+    fn only_peers_with_the_secret_are_answered() {
+        let port = start_echo();
+        assert!(open(port, "wrong", "area").is_err());
+        assert!(open(port, "right", "other area").is_err());
+        let (mut peer, mut echoed) = (open(port, "right", "area").unwrap(), [0; 5]);
+        let reply = peer.call::<u32>(&1, [b"by", b"tes"], &mut echoed);
         assert_eq!((reply.unwrap(), &echoed), (Ok(2), b"bytes"));
+    }
+
+    #[test]
+    fn silent_connections_keep_no_peer_out_and_end_none() {
+        let port = start_echo();
+        let mut early = open(port, "right", "area").unwrap();
+        let connect = |_| TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let _silent: Vec<_> = (0..SEATS + 20).map(connect).collect();
+        let mut late = open(port, "right", "area").unwrap();
+        for peer in [&mut early, &mut late] {
+            assert_eq!(peer.call::<u32>(&1, [&[]; 2], &mut []).unwrap(), Ok(2));
+        }
+    }
+
+    #[test]
+    fn a_proof_is_worthless_through_another_port() {
+        let (port, (relay, relay_port)) = (start_echo(), on_loopback());
+        thread::spawn(move || {
+            let near = relay.accept().unwrap().0;
+            let far = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let pass = |mut from: &TcpStream, mut to: &TcpStream| {
+                let _ = io::copy(&mut from, &mut to);
+                let _ = to.shutdown(std::net::Shutdown::Both);
+            };
+            thread::scope(|scope| {
+                scope.spawn(|| pass(&near, &far));
+                pass(&far, &near);
+            });
+        });
+        assert!(open(relay_port, "right", "area").is_err());
     }
 }

@@ -1,7 +1,7 @@
 """As the user, the parent of a batch script: keeps the job running until its files are drained."""
 
 from nvm_staging.errors import DrainFailed
-from nvm_staging.job import keeper, messages, supervisor
+from nvm_staging.job import keeper, messages, supervisor, time_limit
 from nvm_staging.job.slurm import state
 from nvm_staging.job.slurm.state import State
 
@@ -28,7 +28,9 @@ def _drain(job: State) -> None:
 def main(arguments: dict[str, str]) -> None:
     supervisor.hold_signals()
     job = state.of_job(arguments["job"])
-    code = supervisor.wait_for(int(arguments["script"]))
+    code = supervisor.wait_for(
+        int(arguments["script"]), lambda: time_limit.signalled(job.places) if job else None
+    )
     if job is None:
         raise DrainFailed("this node has lost its record of the job; see slurmd's log")
     _drain(job)

@@ -6,21 +6,27 @@ import os
 from nvm_staging.errors import CannotStart
 from nvm_staging.job.directories import FUSE_DEVICE
 
-_MS_NOSUID, _MS_NODEV = 2, 4
+_MS_NOSUID, _MS_NODEV, _MS_REMOUNT = 2, 4, 32
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
+_MOST_FILES = 1 << 16
+"""Empty files take the kernel's memory, which `size` does not count."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _mount(kind: str, target: str, options: str) -> None:
-    flags = ctypes.c_ulong(_MS_NOSUID | _MS_NODEV)
+def _mount(kind: str, target: str, options: str, more_flags: int = 0) -> None:
+    flags = ctypes.c_ulong(_MS_NOSUID | _MS_NODEV | more_flags)
     if _libc.mount(b"nvm-staging", os.fsencode(target), kind.encode(), flags, options.encode()):
         cause = os.strerror(ctypes.get_errno())
         raise CannotStart(f"cannot mount {kind} on {target}: {cause}; slurmd must be able to mount")
 
 
 def mount_tmpfs(target: str, size: int) -> None:
-    _mount("tmpfs", target, f"size={size},mode=0700")
+    _mount("tmpfs", target, f"size={size},nr_inodes={_MOST_FILES},mode=0700")
+
+
+def shrink_tmpfs(target: str, size: int) -> None:
+    _mount("tmpfs", target, f"size={size}", _MS_REMOUNT)
 
 
 def mount_fuse(target: str, uid: int, gid: int) -> int:

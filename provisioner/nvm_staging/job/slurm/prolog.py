@@ -11,7 +11,7 @@ import subprocess
 from dataclasses import replace
 
 from nvm_staging.errors import BadInput, CannotStart, StagingError, say
-from nvm_staging.job import directories, keeper, preflight, transparency
+from nvm_staging.job import directories, keeper, preflight, time_limit, transparency
 from nvm_staging.job.area import Area, Node, absolute, plan, with_patterns_respelt
 from nvm_staging.job.directories import Directories
 from nvm_staging.job.slurm import confinement, epilog, mounts, state
@@ -22,13 +22,14 @@ from nvm_staging.policy import contribution, hostlist, site, sizing
 from nvm_staging.policy.contribution import Benefactor
 from nvm_staging.policy.settings import SMALLEST, Settings, parse_flags
 from nvm_staging.policy.site import Site
-from nvm_staging.policy.units import Bytes
+from nvm_staging.policy.units import MIB, Bytes
 
 PROLOG_SECONDS = 30
 """After this the prolog is killed, whatever it waits for."""
 PATH_CHECK_SECONDS = 3
 VIEW_CHECK_SECONDS = 10
 MOUNT_SECONDS = 5
+IDLE_TMPFS = MIB
 
 
 def _register() -> State:
@@ -96,6 +97,8 @@ def _plan(job: State, config: str | None) -> tuple[Site, Area]:
             settings = _respell_patterns(job, settings, work_dir)
         benefactors = contribution.assign(rules, settings, hosts)
         area = plan(job.area, secret, rules, settings, benefactors, work_dir)
+        limit = time_limit.describe(rules.epilog_timeout, rules.lift_drain_rate)
+        area = replace(area, time_limit=limit)
         job.failure = None
     except BadInput as error:
         job.failure = str(error)
@@ -161,6 +164,8 @@ def _start(job: State, area: Area, rules: Site) -> None:
         if len(area.nodes) == 1:
             return
         job.memory = job.ssd = 0
+        # The user gets this tmpfs too, and nothing is reserved for it.
+        mounts.shrink_tmpfs(job.places.home, IDLE_TMPFS)
         local = {"failure": job.failure}
 
     places = job.places

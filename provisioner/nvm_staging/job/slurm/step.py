@@ -2,11 +2,10 @@
 
 import contextlib
 import os
-import re
 import sys
 
 from nvm_staging.errors import CannotStart, say
-from nvm_staging.job import environment, keeper, messages, programs
+from nvm_staging.job import environment, keeper, messages, time_limit
 from nvm_staging.job.kept import notices
 from nvm_staging.job.slurm import state
 from nvm_staging.job.slurm.state import State
@@ -14,14 +13,9 @@ from nvm_staging.job.slurm.state import State
 
 def _explain(error: CannotStart) -> str:
     """Without PrologFlags=Alloc the other nodes never start, which looks like a broken network."""
-    import subprocess
-
-    if scontrol := programs.find("scontrol"):
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            shown = subprocess.check_output([scontrol, "show", "config"], timeout=5)
-            flags = re.search(rb"(?m)^PrologFlags\s*=(.*)", shown)
-            if flags and b"Alloc" not in flags[1]:
-                return f"{error}; the site must set PrologFlags=Alloc"
+    flags = time_limit.slurm_setting("PrologFlags")
+    if flags is not None and "Alloc" not in flags:
+        return f"{error}; the site must set PrologFlags=Alloc"
     return str(error)
 
 
