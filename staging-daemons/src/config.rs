@@ -145,6 +145,15 @@ impl Config {
             benefactors.max(config.nodes.len()) < usize::from(u16::MAX),
             "an area can have at most 65534 nodes and as many benefactors"
         );
+        let mut times = [config.start_timeout].into_iter().chain(config.stop_timeout);
+        let mut gifts = config.nodes.iter().flat_map(|node| &node.benefactors);
+        ensure!(
+            times.all(|seconds| (0.0..1e9).contains(&seconds))
+                && config.drain_rate.is_none_or(|rate| rate >= 1e-3)
+                && gifts.all(|gives| gives.memory < 1 << 47 && gives.ssd < 1 << 56),
+            "{} has a time, rate or size that is out of range",
+            path.display()
+        );
         Ok(config)
     }
 

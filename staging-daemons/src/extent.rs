@@ -1,6 +1,7 @@
 //! Which segment holds which bytes of a file.
 
 use crate::ids::SegmentId;
+use crate::size::LARGEST_SEGMENT;
 use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -9,6 +10,7 @@ use std::ops::Range;
 pub const END_OF_FILES: u64 = i64::MAX as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "(u64, u64, SegmentId, u64)")]
 pub struct Extent {
     pub offset: u64,
     pub len: u64,
@@ -17,7 +19,23 @@ pub struct Extent {
     pub at: u64,
 }
 
+impl TryFrom<(u64, u64, SegmentId, u64)> for Extent {
+    type Error = &'static str;
+
+    fn try_from(
+        (offset, len, segment, at): (u64, u64, SegmentId, u64),
+    ) -> Result<Self, Self::Error> {
+        let room = if segment == SegmentId::NONE { END_OF_FILES } else { LARGEST_SEGMENT };
+        let fits = offset.saturating_add(len) <= END_OF_FILES && at.saturating_add(len) <= room;
+        fits.then_some(Self { offset, len, segment, at }).ok_or("an extent is out of range")
+    }
+}
+
 impl Extent {
+    pub fn is_in_a_segment(&self) -> bool {
+        self.segment != SegmentId::NONE
+    }
+
     pub fn end(&self) -> u64 {
         self.offset + self.len
     }

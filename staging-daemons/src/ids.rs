@@ -1,16 +1,38 @@
 //! One type for each kind of identifier.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use std::fmt;
+use std::sync::OnceLock;
+
+/// How many nodes and benefactors the area has that this process serves.
+static COUNTS: OnceLock<(usize, usize)> = OnceLock::new();
+
+/// From now on an index beyond these does not decode, so no request can bring one.
+pub fn limit_to(nodes: usize, benefactors: usize) {
+    let _ = COUNTS.set((nodes, benefactors));
+}
 
 macro_rules! identifier {
-    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+    ($(#[$doc:meta])* $name:ident($inner:ty) $(, $exists:expr)?) => {
         $(#[$doc])*
         #[derive(
-            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize,
         )]
         #[serde(transparent)]
         pub struct $name(pub $inner);
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let id = Self(<$inner>::deserialize(from)?);
+                $(
+                    let exists: fn(Self, (usize, usize)) -> bool = $exists;
+                    if COUNTS.get().is_some_and(|counts| !exists(id, *counts)) {
+                        return Err(D::Error::custom("an index is out of range"));
+                    }
+                )?
+                Ok(id)
+            }
+        }
 
         impl fmt::Display for $name {
             fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -38,15 +60,18 @@ identifier!(
 );
 identifier!(
     /// An index into the area's nodes.
-    NodeId(u16)
+    NodeId(u16),
+    |id, (nodes, _)| usize::from(id.0) < nodes
 );
 identifier!(
     /// An index into the area's benefactors, counted over all nodes.
-    BenefactorId(u16)
+    BenefactorId(u16),
+    |id, (_, benefactors)| usize::from(id.0) < benefactors
 );
 identifier!(
     /// The benefactor that leased a segment, its content, and a serial number. Never reused.
-    SegmentId(u64)
+    SegmentId(u64),
+    |id, (_, benefactors)| usize::from(id.home().0) < benefactors
 );
 
 impl Ino {

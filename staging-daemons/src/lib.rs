@@ -24,6 +24,9 @@ pub mod mount;
 
 pub mod keeper;
 
+#[cfg(test)]
+mod fuzz;
+
 /// Property tests try the same cases on every run.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

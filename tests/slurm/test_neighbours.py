@@ -73,7 +73,7 @@ def test_a_neighbour_neither_reads_nor_disturbs_an_area(cluster, installation):
 
 def test_a_neighbour_cannot_tell_which_ports_to_take_first(cluster, installation):
     cluster.configure(network={"ports": "{}-{}".format(*PORTS)})
-    # A quarter of the range: all 16 of the manager's are there once in 10^11 times.
+    # A quarter of the range: all 16 of the manager's are there less than once in 10^9 times.
     taken = range(PORTS[0], PORTS[0] + 25)
     squatter = as_neighbour(installation, cluster.nodes["n1"], LISTEN, taken)
     script = "srun sh -c 'hostname > \"$NVM_STAGING_DIR/$(hostname)\"'"

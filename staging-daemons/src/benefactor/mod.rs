@@ -40,6 +40,7 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
     let mut signals = Signals::new([SIGTERM])?;
     crate::pause::configure(config);
     let members = config.members();
+    crate::ids::limit_to(config.nodes.len(), members.len());
     let member = *members.get(usize::from(id.0)).context("no such benefactor")?;
     let partner = partner_of(&members, id);
     let store = Arc::new(Store::open(config, member)?);
@@ -59,7 +60,14 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
         }
     }
     let intake = Arc::new(Intake::new(config, store.clone()));
-    let gate = reclaim::start(id, address, Pace::of(config), store.clone(), intake.clone(), manager.clone());
+    let gate = reclaim::start(
+        id,
+        address,
+        Pace::of(config),
+        store.clone(),
+        intake.clone(),
+        manager.clone(),
+    );
     let lessees = Lessees::start(Pace::of(config), store.clone(), intake.clone(), manager.clone());
     let mirror = Mirror::start(config, id, store.clone(), peers.clone(), manager);
     if mirror.is_some() {
@@ -70,8 +78,15 @@ pub fn run(config: &Config, id: BenefactorId, ready: impl FnOnce()) -> Result<()
 
     let writer = PfsWriter::new(config.dir.clone(), store.clone(), peers);
     let credentials = Credentials::benefactor(config, id);
-    let parts =
-        Parts { dir: config.dir.clone(), store: store.clone(), intake, lessees, gate, mirror, writer };
+    let parts = Parts {
+        dir: config.dir.clone(),
+        store: store.clone(),
+        intake,
+        lessees,
+        gate,
+        mirror,
+        writer,
+    };
     threads::spawn("listen", move || {
         wire::serve(listener, credentials, move |request, payloads| {
             answer(&parts, request, payloads)

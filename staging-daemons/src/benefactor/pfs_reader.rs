@@ -13,7 +13,9 @@ use std::path::Path;
 /// `None` if the tiers have no room.
 pub fn load(dir: &Path, store: &Store, sources: &[Source]) -> Outcome<Option<Loaded>> {
     let len = |source: &Source| source.range.end.saturating_sub(source.range.start);
-    let Some(mut loading) = store.begin_load(sources.iter().map(len).sum())? else {
+    let Some(mut loading) =
+        store.begin_load(sources.iter().map(len).fold(0, u64::saturating_add))?
+    else {
         return Ok(None);
     };
     let (mut buffer, mut end) = (AlignedBuffer::new(CHUNK as usize), 0);

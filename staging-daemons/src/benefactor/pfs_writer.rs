@@ -65,6 +65,9 @@ impl PfsWriter {
         buffer: &mut AlignedBuffer,
         is_awaited: impl Fn() -> bool,
     ) -> Outcome<File> {
+        if !extents.iter().all(Extent::is_in_a_segment) {
+            return crate::fault::refuse(libc::EINVAL);
+        }
         let action = || self.action();
         let mut file = DirectWriter::open(&self.dir.join(target.as_path())).during(action)?;
         for (run, parts) in runs(extents) {

@@ -116,6 +116,7 @@ impl Store {
             .context("cannot use the SSD directory")?;
 
         loading::discard_unfinished(&arena);
+        anyhow::ensure!(arena.is_sound(), "the table in {} is damaged", path.display());
         let slots: Vec<Slot> = (0..arena.slots()).map(|slot| arena.slot(slot)).collect();
         let use_of = |slot: &Slot| match slot.phase {
             Phase::Spare => Use::Spare,
@@ -357,7 +358,7 @@ impl Store {
         if held.on_ssd.contains_key(&segment) {
             return Ok(true);
         }
-        if len > LARGEST_SEGMENT || !self.fits(&held, len) {
+        if len > LARGEST_SEGMENT || !self.files.exist() || !self.fits(&held, len) {
             return Ok(false);
         }
         self.create_on_ssd(held, segment, len).map(|()| true)

@@ -46,6 +46,7 @@ struct Manager {
 
 pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
     crate::pause::configure(config);
+    crate::ids::limit_to(config.nodes.len(), config.members().len());
     // Modes arrive with the application's umask applied.
     rustix::process::umask(rustix::fs::Mode::empty());
     let ledger = Arc::new(Ledger::open(config)?);

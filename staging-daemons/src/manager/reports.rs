@@ -70,8 +70,14 @@ impl Manager {
                     rate.map(|rate| backlog as f64 / rate)
                 },
                 drain_error,
-                written_bytes: benefactors.iter().map(|benefactor| benefactor.received_bytes).sum(),
-                ssd_bytes: usages.iter().map(|(_, usage, _)| usage.ssd_written).sum(),
+                written_bytes: benefactors
+                    .iter()
+                    .map(|benefactor| benefactor.received_bytes)
+                    .fold(0, u64::saturating_add),
+                ssd_bytes: usages
+                    .iter()
+                    .map(|(_, usage, _)| usage.ssd_written)
+                    .fold(0, u64::saturating_add),
                 pfs_bytes: state.area().pfs_bytes,
                 loaded_bytes: state.area().loaded_bytes,
                 scratch_bytes: state.scratch_bytes(),

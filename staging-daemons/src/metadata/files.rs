@@ -131,7 +131,7 @@ impl State {
 
     pub fn retract(&mut self, ino: Ino, from: u64, to: u64) -> Outcome<()> {
         let attr = self.inode(ino)?.attr;
-        if attr.size == from {
+        if attr.size == from && to <= from {
             self.truncate(ino, to, attr.mtime);
         }
         Ok(())
@@ -156,6 +156,9 @@ impl State {
 
     pub fn commit(&mut self, ino: Ino, writes: Writes, event: Option<Event>) -> Outcome<()> {
         let size = self.inode(ino)?.attr.size;
+        if !writes.extents.iter().all(Extent::is_in_a_segment) {
+            return refuse(libc::EINVAL);
+        }
         if let Some(end) = writes.extents.iter().map(Extent::end).max() {
             let id = self.layer_to_write(ino);
             let edits: Vec<_> = writes.extents.into_iter().map(ExtentEdit::Write).collect();
@@ -164,8 +167,9 @@ impl State {
             self.freeze_if_closed(ino);
         }
         for alike in writes.sent.chunk_by(|a, b| a.0 == b.0) {
-            let (benefactor, bytes) = (alike[0].0, alike.iter().map(|sent| sent.1).sum::<u64>());
-            self.received.insert(benefactor, self.received(benefactor) + bytes);
+            let (benefactor, bytes) =
+                (alike[0].0, alike.iter().map(|sent| sent.1).fold(0, u64::saturating_add));
+            self.received.insert(benefactor, self.received(benefactor).saturating_add(bytes));
         }
         if writes.stall_seconds > 0.0 {
             self.edit_area().stall_seconds += writes.stall_seconds;

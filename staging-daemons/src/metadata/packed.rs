@@ -2,7 +2,7 @@
 //! runs and strides repeat themselves, and LZ4 then leaves little of them.
 
 use super::records::ExtentEdit;
-use crate::extent::Extent;
+use crate::extent::{END_OF_FILES, Extent};
 use crate::ids::SegmentId;
 use crate::wire::{decode, encode};
 use std::io;
@@ -36,6 +36,11 @@ pub fn pack(edits: &[ExtentEdit]) -> Vec<u8> {
 }
 
 pub fn unpack(bytes: &[u8]) -> io::Result<Vec<ExtentEdit>> {
+    // LZ4 shrinks nothing more than 255 times, so a larger size is damage, and gets no memory.
+    let (size, _) = lz4_flex::block::uncompressed_size(bytes).map_err(io::Error::other)?;
+    if size > 255 * bytes.len() {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
     let plain = lz4_flex::decompress_size_prepended(bytes).map_err(io::Error::other)?;
     let mut last = START;
     let edit = |numbers: &[i64]| {
@@ -49,6 +54,9 @@ pub fn unpack(bytes: &[u8]) -> io::Result<Vec<ExtentEdit>> {
             segment,
             at: expected_at(last, segment).wrapping_add_signed(at),
         };
+        if last.offset.saturating_add(last.len) > END_OF_FILES {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         Ok(match kind {
             0 => ExtentEdit::Write(last),
             1 => ExtentEdit::Drained(last),
@@ -61,6 +69,7 @@ pub fn unpack(bytes: &[u8]) -> io::Result<Vec<ExtentEdit>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{frugally, number};
     use crate::ids::BenefactorId;
     use crate::size::MIB;
     use proptest::prelude::*;
@@ -76,6 +85,24 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+        #[test]
+        fn damage_is_an_error_or_gives_extents_of_a_file(
+            numbers in prop::collection::vec((0..3u64, [number(), number(), number(), number()]), 0..6),
+            flip in prop::option::of(any::<(prop::sample::Index, u8)>()),
+        ) {
+            let numbers = numbers.iter().flat_map(|(kind, rest)| [kind].into_iter().chain(rest));
+            let numbers: Vec<_> = numbers.map(|number| number.cast_signed()).collect();
+            let mut bytes = lz4_flex::compress_prepend_size(&encode(&numbers));
+            if let Some((at, bits)) = flip {
+                *at.get_mut(&mut bytes) ^= bits;
+            }
+            for edit in frugally(|| unpack(&bytes)).unwrap_or_default() {
+                if let ExtentEdit::Write(extent) = edit {
+                    prop_assert!(extent.end() <= END_OF_FILES);
+                }
+            }
+        }
+
         #[test]
         fn edits_come_back(edits in prop::collection::vec((0..3, 0..1u64 << 62, 0..MIB, any::<u64>(), 0..MIB), 0..20)) {
             let edits: Vec<_> = edits.into_iter().map(|(kind, offset, len, segment, at)| {

@@ -49,6 +49,9 @@ impl State {
             let Some(id) = self.live(of_file[0].ino) else { continue };
             let mut edits = Vec::new();
             for Relocation { from, to, .. } in of_file {
+                if from.range() != to.range() || !to.is_in_a_segment() {
+                    continue;
+                }
                 for Extent { offset, len, segment, .. } in self.layers[&id].dirty.surviving(*from) {
                     edits.push(ExtentEdit::Write(to.clip(&(offset..offset + len))));
                     sources.push(segment);

@@ -134,7 +134,16 @@ impl Arena {
             1 => Phase::Leased,
             _ => Phase::Sealed,
         };
-        Slot { segment: self.segment_in(slot), phase, used: self.field(slot, 2).load(SeqCst) }
+        let used = self.field(slot, 2).load(SeqCst).min(self.segment_size);
+        Slot { segment: self.segment_in(slot), phase, used }
+    }
+
+    /// Whether no segment is in two slots, and each sealed slot has one. Only for its benefactor.
+    pub fn is_sound(&self) -> bool {
+        let mut seen = std::collections::HashSet::new();
+        (0..self.slots).map(|slot| self.slot(slot)).all(|Slot { segment, phase, .. }| {
+            if segment == SegmentId::NONE { phase != Phase::Sealed } else { seen.insert(segment) }
+        })
     }
 
     /// The phase goes last, so that a crash in between leaves the slot as it was, or spare.

@@ -47,7 +47,8 @@ impl Header {
         }
         let sound = header.field(0) == *FORMAT
             && u32::from_le_bytes(header.field(8)) == crc32c(&header.0[16..])
-            && u64::from_le_bytes(header.field(16)) == segment.0;
+            && u64::from_le_bytes(header.field(16)) == segment.0
+            && header.used() <= LARGEST_SEGMENT;
         if sound { Ok(Some(header)) } else { Err(damaged(segment)) }
     }
 
@@ -183,6 +184,9 @@ impl SegmentFiles {
         into: &mut [u8],
         may_be_filling: bool,
     ) -> io::Result<bool> {
+        if at > LARGEST_SEGMENT {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
         let file = match File::open(self.path(segment)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             opened => opened?,

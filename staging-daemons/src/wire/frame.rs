@@ -93,6 +93,23 @@ pub fn receive(mut stream: impl Read) -> io::Result<(Vec<u8>, usize)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::frugally;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_frame_takes_memory_only_for_what_arrives(
+            claimed in prop_oneof![0..200_000u32, 0..1u32 << 28, any::<u32>()],
+            payload in 0..2 * LARGEST_PAYLOAD,
+            sent in 0..200_000usize,
+        ) {
+            let wire = [&claimed.to_le_bytes()[..], &(payload as u32).to_le_bytes(), &vec![7; sent]].concat();
+            let whole = claimed as usize <= sent && payload <= LARGEST_PAYLOAD;
+            let received = frugally(|| receive(&wire[..])).map(|(header, len)| (header.len(), len));
+            prop_assert_eq!(received.ok(), whole.then_some((claimed as usize, payload)));
+        }
+    }
 
     #[test]
     fn frames_round_trip_and_are_bounded() {

@@ -74,3 +74,22 @@ pub fn listen_for_data(config: &Config, id: BenefactorId) -> Result<(TcpListener
     let own_name = || config.node_at(config.node).host.clone();
     Ok((listener, if address.is_unspecified() { own_name() } else { address.to_string() }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_managers_ports_follow_from_the_secret_and_differ() {
+        let ports = |secret: &str, ports| {
+            let config = Config::of_one_node("/".as_ref());
+            let mut found = manager_ports(&Config { secret: secret.into(), ports, ..config });
+            found.sort_unstable();
+            found
+        };
+        let [one, other] = ["one", "other"].map(|secret| ports(secret, (20000, 29999)));
+        assert!(one.iter().all(|port| !other.contains(port)));
+        assert!(one[MANAGER_PORTS_TRIED - 1] - one[0] > 5000);
+        assert_eq!(ports("one", (7000, 7002)), [7000, 7001, 7002]);
+    }
+}
