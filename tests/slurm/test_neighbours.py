@@ -82,12 +82,12 @@ def test_a_neighbour_cannot_tell_which_ports_to_take_first(cluster, installation
     assert (cluster.pfs / "n2").read_text() == "n2\n"
 
 
-def test_a_job_that_is_refused_memory_gets_none(cluster):
+def test_a_job_that_is_refused_its_memory_cannot_take_it(cluster):
     cluster.configure(limits={"per_node": {"memory": "64M"}})
     flags = ["--nvm-staging-on-failure=bypass", "--nodelist=n1,n2"]
     first = cluster.sbatch("echo started; until [ -e end ]; do sleep 0.05; done", *flags)
     first.wait_for_output("started")
-    fill = 'head -c 2M /dev/zero > "/run/nvm-staging/$SLURM_JOB_ID/more"'
+    fill = 'head -c 17M /dev/zero > "/run/nvm-staging/$SLURM_JOB_ID/more"'
     assert "No space left" in cluster.sbatch(fill, *flags, user="u2").wait().output
     (cluster.pfs / "end").touch()
     first.succeed()

@@ -29,7 +29,8 @@ PROLOG_SECONDS = 30
 PATH_CHECK_SECONDS = 3
 VIEW_CHECK_SECONDS = 10
 MOUNT_SECONDS = 5
-IDLE_TMPFS = MIB
+IDLE_TMPFS = 16 * MIB
+"""Room for the configuration of the largest area."""
 
 
 def _register() -> State:
