@@ -111,3 +111,18 @@ def test_a_damaged_file_is_named_and_stops_the_journal(staging):
     wait_until(lambda: expire()["removed"], "the data to expire")
     assert tree(staging.pfs) == {"checkpoint": b"previous", "gate": b"Shut"}
     assert staging.leftovers() == []
+
+
+def test_an_entry_that_the_pfs_refuses_for_good_is_named(staging):
+    area = staging.open()
+    with drain_held(area) as await_drain:
+        await_drain()
+        area.shell("echo data > taken; echo new > LATEST")
+        (staging.pfs / "taken/by another job").mkdir(parents=True)
+    result = area.close(check=False)
+    assert result.returncode == 74
+    assert "not on the PFS: LATEST, taken\n" in result.stderr
+    assert f"{staging.pfs}/taken: Is a directory" in result.stderr
+    assert recover(staging, "--to", staging.root / "new").returncode == 0
+    assert tree(staging.root / "new") == {"taken": b"data\n", "LATEST": b"new\n"}
+    assert tree(staging.pfs) == {"gate": b"Shut"}

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import random
 import shutil
 import signal
@@ -126,3 +127,25 @@ def test_the_job_goes_on_and_drains_when_the_deputys_node_is_lost(installation):
         assert any("n0 had only one copy" in line for line in warnings)
         assert stop(area, [0, 2]) == [0, 0]
         assert digests(area.pfs) == expected
+
+
+def test_with_one_copy_the_files_of_a_lost_node_are_named(installation):
+    with star(1, None) as networks:
+        nodes = [Node(each, address(n), *AMPLE[n]) for n, each in enumerate(networks)]
+        with keepers_of(installation, nodes) as area:
+            area.ask("wait")
+            previous = write(area.pfs, "rank1", b"previous") | write(area.pfs, "LATEST", b"1")
+            with held(area) as await_drain:
+                await_drain()
+                arrives = write(area.mounts[0], "rank0", bytes(MIB))
+                write(area.mounts[1], "rank1", bytes(MIB))
+                write(area.mounts[0], "LATEST", b"2")
+                lose(area, networks, 1)
+            assert stop(area, [0]) == [74]
+            result = json.loads((area.run_dirs[0] / "result.json").read_text())
+            assert "on n1" in result["error"]
+            assert result["summary"]["missing_files"] == ["LATEST", "rank1"]
+            assert result["summary"]["lost_files"] == ["rank1"]
+            (hidden,) = area.pfs.glob(".nvm-staging-*")
+            shutil.rmtree(hidden)
+            assert digests(area.pfs) == previous | arrives

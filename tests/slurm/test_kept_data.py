@@ -1,6 +1,7 @@
 """Getting kept data back from a login node."""
 
 import json
+import os
 import random
 import shutil
 
@@ -120,6 +121,20 @@ def test_the_deputy_stands_in_for_a_lost_first_node_after_a_reboot(cluster):
     wait_until(cluster.idle, "the node to return")
     assert "recovered or discarded before" in recover(cluster).stderr
     assert files(cluster.pfs) == CONTENT
+
+
+def test_a_first_node_that_was_reset_yields_to_the_deputy(cluster):
+    cluster.configure(epilog_timeout=1)
+    job = killed_job(cluster, "--nvm-staging-copies=2")
+    # As after a power cut: no orderly end, and the end of Redis's file never reached the SSD.
+    (kept,) = cluster.nodes["n1"].ssd.iterdir()
+    (kept / "daemons.log").unlink()
+    for log in kept.glob("redis/**/*.aof"):
+        os.truncate(log, log.stat().st_size // 2)
+    cluster.nodes["n1"].run("sh", "-c", "rm -rf /run/nvm-staging/*")
+    assert "is recovered" in recover(cluster, job.id).stderr
+    assert files(cluster.pfs) == NEW
+    release(cluster)
 
 
 def test_an_area_of_run_is_found_through_slurm_when_its_notes_are_gone(cluster):

@@ -49,6 +49,7 @@ class Area:
     sync: str
     copies: int
     time_limit: dict[str, object] | None = None
+    expire_after: int | None = None
 
     @property
     def manager(self) -> Node:
@@ -189,4 +190,5 @@ def plan(
         stage_in=stage_in(settings, directory),
         sync=settings.sync,
         copies=settings.copies,
+        expire_after=site.expire_after,
     )

@@ -30,6 +30,7 @@ class Found:
     manager: str
     deputy: str | None
     redis_server: str | None
+    sync: str
 
     def belongs_to(self, job: str) -> bool:
         return job in (self.area, self.area.partition(".")[0])
@@ -58,6 +59,7 @@ def _read(patterns: Iterable[str]) -> Iterator[Found]:
                 manager=nodes[config["manager_node"]],
                 deputy=None if deputy is None else nodes[deputy],
                 redis_server=config.get("redis_server"),
+                sync=config.get("sync", "memory"),
             )
         except (OSError, ValueError, LookupError, TypeError):
             continue

@@ -114,10 +114,11 @@ class Member:
             except subprocess.TimeoutExpired:
                 tick()
         outcome = keeper.outcome(self.places)
-        notices.end(self.places, outcome)
+        notices.end(self.places, outcome, self.area.expire_after)
         remove(self.places, outcome.kept)
         if outcome.kept:
-            say(messages.kept(self.area.name, socket.gethostname(), outcome.kept))
+            kept = messages.kept(self.area.name, socket.gethostname(), outcome.kept)
+            say(kept + messages.expiry(notices.stamped(self.places)))
         return outcome
 
 

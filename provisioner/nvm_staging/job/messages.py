@@ -112,13 +112,13 @@ def say_missing(summary: keeper.Reply | None, where: str | None = None) -> None:
         say(text)
 
 
-def _expiry(note: Note) -> str:
-    return f"; it is removed after {date(note.expires)}" if note.expires else ""
+def expiry(expires: float | None) -> str:
+    return f"; it is removed after {date(expires)}" if expires else ""
 
 
 def how_to_recover(note: Note) -> str:
     return (
-        f"undrained data is kept on the job's nodes{_expiry(note)}; to get it, run "
+        f"undrained data is kept on the job's nodes{expiry(note.expires)}; to get it, run "
         f"'nvm-staging recover {note.area}' on a login node, with --to DIR to put it elsewhere"
     )
 
@@ -131,12 +131,12 @@ def not_drained(note: Note, outcome: keeper.Outcome) -> list[str]:
 def waiting(note: Note, certainty: str) -> str:
     return (
         f"warning: newer data for {note.dir} {certainty} waiting on the nodes of job {note.job}"
-        f"{_expiry(note)}; run 'nvm-staging recover {note.area}', or drop it with --discard"
+        f"{expiry(note.expires)}; run 'nvm-staging recover {note.area}', or drop it with --discard"
     )
 
 
 def waiting_for_another(directory: str, note: Note) -> str:
     return (
         f"warning: newer data for {directory} is waiting on the nodes of another user's job "
-        f"{printable(note.job[:20])}{_expiry(note)}; ask them to run 'nvm-staging recover'"
+        f"{printable(note.job[:20])}{expiry(note.expires)}; ask them to run 'nvm-staging recover'"
     )

@@ -177,7 +177,7 @@ impl Drain {
             // Its segments were rightly evicted. The next epoch has what replaced them.
             return Ok(());
         }
-        if let ([(layer, extents)], LOST) = (&parts[..], fault.errno) {
+        if let ([(layer, extents)], LOST | libc::ENOTCONN) = (&parts[..], fault.errno) {
             self.unreadable.lock().insert(*layer, extents[0]);
         }
         Err(fault)

@@ -49,7 +49,7 @@ pub struct Drain {
     /// So may all versions up to here, as one run.
     in_doubt: Seq,
     busy: AtomicBool,
-    /// Layers whose writing failed for lost bytes, each with an extent of that attempt.
+    /// Layers whose writing failed for bytes out of reach, each with an extent of that attempt.
     unreadable: Mutex<BTreeMap<LayerId, Extent>>,
     /// The job's end is near.
     hurrying: AtomicBool,

@@ -38,12 +38,16 @@ pub fn recover(orders: &Recovery) -> u8 {
         summary: None,
         kept: orders.manifest.parent().into_iter().map(Into::into).collect(),
     };
-    let (conclusion, code) = match finish(orders) {
+    let outcome = finish(orders);
+    let started = matches!(outcome, Ok(Some(_)));
+    let (conclusion, code) = match outcome {
         Ok(Some(conclusion)) => (conclusion, None),
         Ok(None) => (refusal("the area is still running".into()), Some(STILL_RUNNING)),
         Err(error) => (refusal(format!("{error:#}")), None),
     };
-    println!("{}", serde_json::json!(conclusion));
+    let mut result = serde_json::json!(conclusion);
+    result["started"] = started.into();
+    println!("{result}");
     code.unwrap_or_else(|| conclusion.exit_code())
 }
 

@@ -41,6 +41,7 @@ class _Agent:
         def describe(found: Found) -> Message:
             return {
                 "busy": holdings.is_busy(found),
+                "reset": holdings.may_be_behind(found),
                 "dir": found.dir,
                 "manager": found.manager,
                 "deputy": found.deputy,

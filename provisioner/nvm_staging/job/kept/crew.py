@@ -36,6 +36,7 @@ def _srun(
     command = [srun, "--job-name=nvm-staging-recover", f"--nodelist={hostlist.fold(nodes)}"]
     command += [f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1"]
     command += ["--mpi=none", "--wait=0", "--input=all", "--export=ALL", "--quiet", "--chdir=/"]
+    command.append("--kill-on-bad-exit=1")
     inherited = environment.outside(os.environ)
     listed = inherited.get("SLURM_JOB_NODELIST") if "SLURM_JOB_ID" in inherited else None
     ours = set(hostlist.expand(listed)) if listed else set()
@@ -50,10 +51,11 @@ def _srun(
             "run this on a login node"
         )
     # Nothing of a surrounding job may reach the new one, least of all its request for staging.
+    foreign = ("SLURM" if listed else "SLURM_SPANK", "_SLURM", "SRUN_")
     env = {
         name: value
         for name, value in inherited.items()
-        if not name.startswith(("SLURM", "_SLURM", "SRUN_")) or name.startswith(_FOR_A_NEW_JOB)
+        if not name.startswith(foreign) or name.startswith(_FOR_A_NEW_JOB)
     }
     if partitions:
         env.setdefault("SLURM_PARTITION", ",".join(partitions))

@@ -1,4 +1,4 @@
-"""What one node holds of a dead area: finishing it, and dropping it. With the user's rights."""
+"""What one node holds of a dead area, and dropping it. With the user's rights."""
 
 import contextlib
 import fcntl
@@ -42,6 +42,22 @@ def is_busy(found: Found) -> bool:
         return True
 
 
+def may_be_behind(found: Found) -> bool:
+    """Whether the node was reset with its files unsynced. After an orderly end the log is on the
+    SSD, and after the death of processes the run directory is still there."""
+    places = found.places
+    ended = any(os.path.exists(f"{folder}/daemons.log") for folder in places.ssd_dirs)
+    return found.sync != "ssd" and not ended and places.run_dir not in places.with_manifest()
+
+
+def _hidden_dirs(area: str, directory: str) -> list[str]:
+    return glob.glob(glob.escape(f"{directory}/.nvm-staging-{area}-") + "[0-9a-f]" * 8)
+
+
+def deputy_is_behind(area: str, directory: str) -> bool:
+    return any(os.path.exists(f"{path}/deputy-is-behind") for path in _hidden_dirs(area, directory))
+
+
 def drop(found: Found) -> None:
     with locked(found):
         member.remove(found.places, [])
@@ -49,9 +65,8 @@ def drop(found: Found) -> None:
 
 def drop_shadows(area: str, directory: str) -> list[str]:
     """Returns the hidden directories that stay."""
-    pattern = glob.escape(f"{directory}/.nvm-staging-{area}-") + "[0-9a-f]" * 8
-    for path in glob.glob(pattern):
+    for path in _hidden_dirs(area, directory):
         with contextlib.suppress(OSError):
             if os.lstat(path).st_uid == os.geteuid():
                 shutil.rmtree(path, ignore_errors=True)
-    return glob.glob(pattern)
+    return _hidden_dirs(area, directory)

@@ -91,8 +91,10 @@ def _refuse_if_running(note: Note) -> None:
 def metadata_node(note: Note, held: dict[str, Message]) -> str:
     """The one place that chooses between the manager's node and the deputy."""
     plan = next(iter(held.values()))
-    candidates = [note.manager] if note.manager else [plan["manager"], plan["deputy"]]
-    return next((node for node in candidates if node in held), str(candidates[0]))
+    if note.manager or holdings.deputy_is_behind(note.area, note.dir):
+        return note.manager or str(plan["manager"])
+    present: list[str] = [node for node in (plan["manager"], plan["deputy"]) if node in held]
+    return min(present, key=lambda node: held[node]["reset"], default=str(plan["manager"]))
 
 
 def _absence(crew: Crew) -> str:
@@ -116,10 +118,14 @@ def _finish(note: Note, crew: Crew, held: dict[str, Message], means: Means, to: 
             f"{stays}: the names of its files are on {manager}, which is absent; "
             f"{_absence(crew)}{discard}"
         )
-    if manager != held[manager]["manager"] and not note.manager:
-        note = replace(note, manager=manager, state=notes.KEPT)
-        if not notes.save(note) and not to:
-            raise DrainFailed(f"{stays}: neither your home nor {note.dir} is writable; mend one")
+    if held[manager]["reset"]:
+        say(
+            f"warning: {manager} was reset before it had synced the names of the files, so the "
+            "job's last changes may be missing; sync=ssd prevents that"
+        )
+    takes_over = manager != held[manager]["manager"] and not note.manager and not to
+    if takes_over and not notes.save(replace(note, manager=manager, state=notes.KEPT)):
+        raise DrainFailed(f"{stays}: neither your home nor {note.dir} is writable; mend one")
     replies = crew.ask(
         "finish",
         area=note.area,
@@ -129,6 +135,8 @@ def _finish(note: Note, crew: Crew, held: dict[str, Message], means: Means, to: 
         redis_server=means.redis_server,
         to=to,
     )
+    if takes_over and replies[manager].get("started") is False:
+        notes.save(replace(note, state=notes.KEPT))
     summary = replies[manager].get("summary")
     messages.say_warnings(summary)
     if replies[manager].get("drained"):
