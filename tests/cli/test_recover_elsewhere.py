@@ -3,8 +3,9 @@
 import json
 import random
 import shutil
+import time
 
-from harness.held_drain import drain_held
+from harness.held_drain import drain_held, gate_shut
 from harness.waiting import wait_until
 
 DATA = random.Random(1).randbytes(3 << 20)
@@ -20,7 +21,8 @@ def crash_after(staging, script, **settings):
     area = staging.open(**settings)
     area.shell("mkdir tmp; echo drained > tmp/early")
     area.flush()
-    with drain_held(area) as await_drain:
+    with gate_shut(staging.pfs) as await_drain:
+        area.shell("printf S 1<> gate")
         await_drain()
         area.shell(f"DATA={staging.root}/data\n{script}")
         (keeper,) = area.daemons("keeper")
@@ -29,10 +31,13 @@ def crash_after(staging, script, **settings):
     assert area.close(check=False).returncode == 74
 
 
-def recover(staging, *words):
+def kept_area(staging):
     (manifest,) = staging.ssd.glob("*/manifest.json")
-    area = json.loads(manifest.read_text())["area"]
-    return staging.cli("recover", area, "--ssd-dir", staging.ssd, *words)
+    return json.loads(manifest.read_text())["area"]
+
+
+def recover(staging, *words):
+    return staging.cli("recover", kept_area(staging), "--ssd-dir", staging.ssd, *words)
 
 
 def test_files_arrive_as_the_job_last_saw_them(staging):
@@ -98,18 +103,29 @@ def test_a_damaged_file_is_named_and_stops_the_journal(staging):
     assert reported["lost_files"] == ["checkpoint"]
     assert "absent node: checkpoint\n" in recover(staging).stderr
     assert "is waiting" in staging.run("true").stderr
+    assert tree(staging.pfs)["checkpoint"] == b"previous"
 
-    # Nothing expires until somebody sets a date. Its shadows go with it.
+
+def test_root_removes_a_users_data_once_it_has_a_date_that_has_passed(staging):
+    staging.user = "nobody"
+    staging.pfs.chmod(0o1777)
+    crash_after(staging, "cp $DATA f")
+    shadows = staging.pfs / f".nvm-staging-{kept_area(staging)}-0123abcd"
+    staging.start("sh", "-c", f"mkdir {shadows}; touch {shadows}/shadow-9").finish(check=True)
+
     def expire(*words):
-        command = ["leftovers", "--json", "--expire", "--ssd-dir", staging.ssd, *words]
-        listed = json.loads(staging.cli(*command, check=True).stdout)
-        (own,) = (each for each in listed if each["dir"] == str(staging.pfs))
-        return own
+        command = ["leftovers", kept_area(staging), "--json", "--ssd-dir", staging.ssd, "--expire"]
+        staging.user = None
+        (listed,) = json.loads(staging.cli(*command, *words, check=True).stdout)
+        return listed
 
     assert expire()["expires"] is None
-    assert not expire("--after=1s")["removed"]
+    assert "with its unit" in staging.cli("leftovers", "1", "--expire", "--after=14").stderr
+    listed = expire("--after=1s")
+    assert (listed["user"], listed["removed"]) == ("nobody", False)
     wait_until(lambda: expire()["removed"], "the data to expire")
-    assert tree(staging.pfs) == {"checkpoint": b"previous", "gate": b"Shut"}
+    assert time.time() >= listed["expires"]
+    assert tree(staging.pfs) == {"gate": b"shut", "tmp/early": b"drained\n"}
     assert staging.leftovers() == []
 
 

@@ -132,7 +132,8 @@ def test_a_first_node_that_was_reset_yields_to_the_deputy(cluster):
     for log in kept.glob("redis/**/*.aof"):
         os.truncate(log, log.stat().st_size // 2)
     cluster.nodes["n1"].run("sh", "-c", "rm -rf /run/nvm-staging/*")
-    assert "is recovered" in recover(cluster, job.id).stderr
+    inside = cluster.sbatch(f"nvm-staging recover {job.id}", "-N3", "--exclusive").succeed()
+    assert "is recovered" in inside.output
     assert files(cluster.pfs) == NEW
     release(cluster)
 
@@ -169,10 +170,10 @@ def test_leftovers_expire_only_after_the_announced_date(cluster):
 
     cluster.configure(epilog_timeout=1, expire_after="14d")
     running = []
-    job = killed_job(cluster, meanwhile=lambda: running.extend(leftovers("n1", "--expire")))
+    job = killed_job(cluster, meanwhile=lambda: running.extend(leftovers("n1")))
     assert running == []
     assert "it is removed after 20" in job.output
-    (listed,) = leftovers("n1", "--expire", "--after=1s")
+    (listed,) = leftovers("n1", job.id, "--expire", "--after=1s")
     assert (listed["user"], listed["area"], listed["removed"]) == ("u1", f"{job.id}.0", False)
     assert listed["ssd_bytes"] >= 3 << 20
     assert 0 <= listed["expires"] - listed["started"] - 14 * 86400 < 600

@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
-from nvm_staging.cli.options import Config, SsdDirs, parsed
+from nvm_staging.cli.options import Config, Job, SsdDirs, parsed
 from nvm_staging.errors import BadInput, StagingError, say
 from nvm_staging.job import discovery, messages
+from nvm_staging.job.directories import SLURM_ROOT
 from nvm_staging.job.kept.leftovers import Leftover, review
 from nvm_staging.job.slurm import epilog
 from nvm_staging.job.slurm.credentials import as_user
@@ -65,6 +66,7 @@ def _line(each: Leftover) -> str:
 
 
 def leftovers(
+    job: Job = None,
     as_json: Json = False,
     expire: Expire = False,
     after: After = None,
@@ -73,16 +75,18 @@ def leftovers(
 ) -> None:
     """List the undrained data that this node keeps: everybody's for root, otherwise yours."""
     rules = site.load(config or None)
+    if job == "":
+        raise BadInput("the job's id is empty; give one, or leave it out for all jobs")
     period = parsed("--after", after, site.parse_period)
     if period and not expire:
         raise BadInput("--after sets the period of --expire; give both")
     parents = [*map(os.path.abspath, ssd_dirs or ()), *rules.ssd_dirs()]
-    action = partial(review, parents, expire, period or rules.expire_after, bool(period))
+    action = partial(review, job, parents, expire, period or rules.expire_after, bool(period))
     root = os.geteuid() == 0
     owners = discovery.owners(parents) if root else {os.geteuid(): os.getegid()}
     answers = [_of_owner(uid, gid, action) for uid, gid in sorted(owners.items())]
     listed = [each for answer in answers for each in answer or ()]
-    if root and any(each["removed"] for each in listed):
+    if root and os.path.isdir(SLURM_ROOT) and any(each["removed"] for each in listed):
         epilog.sweep()
     if as_json:
         print(json.dumps(listed, indent=2))

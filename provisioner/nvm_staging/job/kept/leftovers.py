@@ -46,12 +46,18 @@ def _remove(found: Found, note: notes.Note) -> None:
 
 
 def review(
-    ssd_parents: Iterable[str], expire: bool, period: int | None = None, extend: bool = False
+    job: str | None,
+    ssd_parents: Iterable[str],
+    expire: bool,
+    period: int | None = None,
+    extend: bool = False,
 ) -> list[Leftover]:
     """With `expire`, removes those whose date has passed. Those with none get one `period` ahead,
     as do, with `extend`, those whose date is earlier."""
     listed = []
     for found in discovery.with_data(ssd_parents):
+        if job and not found.belongs_to(job):
+            continue
         if notices.is_running(found.places) or holdings.is_busy(found):
             continue
         blank = notices.note_of(found)
@@ -66,7 +72,7 @@ def review(
             "dir": found.dir,
             "memory_bytes": _bytes_in([found.places.run_dir]),
             "ssd_bytes": _bytes_in(found.places.ssd_dirs),
-            "started": int(os.lstat(found.source).st_mtime),
+            "started": int(min(max(os.lstat(found.source).st_mtime, 0), now)),
             "expires": expires and int(expires),
             "removed": False,
         }

@@ -107,7 +107,8 @@ def _write_in_home(note: Note, replace: bool) -> str | None:
                 os.makedirs(folder, 0o700, exist_ok=True)
                 return _write(folder, note, 0o600, replace)
         except FileExistsError:
-            raise
+            if os.path.isdir(folder):
+                raise
         except OSError:
             continue
     return None
@@ -115,15 +116,15 @@ def _write_in_home(note: Note, replace: bool) -> str | None:
 
 def begin(note: Note) -> str | None:
     """Returns its path, if it could be written."""
-    with contextlib.suppress(FileExistsError):
-        return _write_in_home(note, replace=True)
-    return None
+    return _write_in_home(note, replace=True)
 
 
 def save(note: Note, replace: bool = True) -> bool:
     """Takes the place of the area's other notes. False if it could be written nowhere. Without
     `replace`, raises FileExistsError if another node was first."""
     written = bool(_write_in_home(note, replace))
+    # In a home that is full, the older note still names the nodes.
+    outdated = _homes() if written else []
     folder = f"{note.dir}/{IN_DIR}"
     try:
         with contextlib.suppress(FileExistsError):
@@ -135,14 +136,19 @@ def save(note: Note, replace: bool = True) -> bool:
     except FileExistsError:
         raise
     except OSError:
-        pass
-    forget(note.area, note.dir, but=note.state if written else None)
+        remove_empty([folder])
+    if written:
+        _remove([*outdated, folder], note.area, note.dir, set(_STATES) - {note.state})
     return written
 
 
-def forget(area: str, directory: str, but: str | None = None) -> None:
-    for folder in (*_homes(), f"{directory}/{IN_DIR}"):
-        for state in set(_STATES) - {but}:
+def forget(area: str, directory: str) -> None:
+    _remove([*_homes(), f"{directory}/{IN_DIR}"], area, directory, set(_STATES))
+
+
+def _remove(folders: list[str], area: str, directory: str, states: set[str]) -> None:
+    for folder in folders:
+        for state in states:
             with contextlib.suppress(OSError):
                 os.unlink(f"{folder}/{_name(area, directory, state)}")
     remove_empty([f"{directory}/{IN_DIR}"])

@@ -15,7 +15,6 @@ from nvm_staging.job.directories import PREFIX, SHARED_MEMORY, Directories
 from nvm_staging.job.discovery import Found
 from nvm_staging.job.kept import notes
 from nvm_staging.job.kept.notes import Note
-from nvm_staging.job.transparency import holds
 
 EXPIRY_VERSION = 1
 SQUEUE_SECONDS = 5
@@ -55,9 +54,13 @@ def _crashed(own: Note) -> Iterator[Note]:
             yield note
 
 
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
+
+
 def _warn(own: Note) -> None:
     kept = notes.own([own.dir], [notes.KEPT])
-    near = [note for note in kept if holds(note.dir, own.dir) or holds(own.dir, note.dir)]
+    near = [note for note in kept if _overlap(note.dir, own.dir)]
     lines = [messages.waiting(note, "is") for note in near]
     lines += [messages.waiting(note, "may be") for note in _crashed(own) if note.area != own.area]
     lines += [messages.waiting_for_another(own.dir, note) for note in notes.of_others(own.dir)]
@@ -141,5 +144,5 @@ def end(places: Directories, outcome: keeper.Outcome, expire_after: int | None =
         note = replace(note, output=os.readlink(f"{places.run_dir}/output"))
     note = replace(note, state=notes.KEPT, expires=expires)
     with contextlib.suppress(FileExistsError):
-        notes.save(note, replace=False)
-        append_to_output(note.output, messages.not_drained(note, outcome))
+        if notes.save(note, replace=False) or found.node == found.nodes[0]:
+            append_to_output(note.output, messages.not_drained(note, outcome))
