@@ -94,6 +94,9 @@ impl State {
             if kind != Kind::File {
                 return refuse(libc::EINVAL);
             }
+            if size > END_OF_FILES {
+                return refuse(libc::EFBIG);
+            }
             self.truncate(ino, size, now);
         }
         if change != AttrChange::default() {

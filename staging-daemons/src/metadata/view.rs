@@ -2,8 +2,8 @@
 
 use super::State;
 use super::records::Shadow;
-use crate::extent::{Extent, ExtentMap};
-use crate::fault::Outcome;
+use crate::extent::{END_OF_FILES, Extent, ExtentMap};
+use crate::fault::{Outcome, refuse};
 use crate::ids::{Ino, SegmentId};
 use crate::protocol::attributes::Name;
 use crate::protocol::manager::{Backing, Base, Piece, View};
@@ -27,6 +27,9 @@ impl State {
     }
 
     pub fn view(&self, ino: Ino, offset: u64) -> Outcome<View> {
+        if offset > END_OF_FILES {
+            return refuse(libc::EINVAL);
+        }
         let inode = self.inode(ino)?;
         let layers = || inode.layers.iter().rev().map(|id| (*id, &self.layers[id]));
         let maps = || {

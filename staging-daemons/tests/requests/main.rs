@@ -111,7 +111,8 @@ fn pester<R: Serialize>(
 fn no_request_ends_a_daemon() {
     let mut area = Area::start();
     let config = area.config.clone();
-    let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[1; 32]);
+    let seed = std::env::var("NVM_FUZZ_SEED").map_or(4, |text| text.parse().expect("0 to 255"));
+    let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
     let mut inventor = Inventor { rng, known: vec![2] };
     let client = ManagerClient::new(&config);
 
