@@ -1,14 +1,20 @@
 """Seeded random operations give the same results on the mount as on a plain directory."""
 
 import errno
+import fcntl
+import mmap
 import os
 import random
 import stat
 
 import pytest
 
+from harness.nodes import three_nodes
+from harness.waiting import wait_until
+
 KIB = 1024
 NAMES = ["a", "b", "c", "d", "d/a", "d/b", "d/e", "d/e/a", "f", "f/a", "old", "kept/old"]
+NAMES += ["kept/twin", "kept/link"]
 
 
 def tree(top):
@@ -19,7 +25,7 @@ def tree(top):
             info = os.lstat(path)
             if stat.S_ISREG(info.st_mode):
                 with open(path, "rb") as file:
-                    content = (info.st_size, hash(file.read()))
+                    content = (info.st_size, info.st_nlink, hash(file.read()))
             else:
                 content = os.readlink(path) if stat.S_ISLNK(info.st_mode) else None
             found[os.path.relpath(path, top)] = (oct(info.st_mode), content)
@@ -30,6 +36,10 @@ def plant(top):
     (top / "kept").mkdir()
     for name in ("old", "kept/old"):
         (top / name).write_bytes(random.Random(name).randbytes(1500 * KIB))
+    (top / "f").mkdir()
+    (top / "f/a").write_text("one file, two names")
+    os.link(top / "f/a", top / "kept/twin")
+    os.symlink("old", top / "kept/link")
 
 
 class Side:
@@ -65,6 +75,19 @@ class Side:
     def truncate(self, slot, size):
         os.ftruncate(self.open[slot], size)
 
+    def allocate(self, slot, size, offset):
+        os.posix_fallocate(self.open[slot], offset, size)
+
+    def write_mapped(self, slot, data, offset):
+        size = self.size(slot)
+        if offset < size and not fcntl.fcntl(self.open[slot], fcntl.F_GETFL) & os.O_APPEND:
+            with mmap.mmap(self.open[slot], size) as mapped:
+                old = hash(mapped[offset : offset + len(data)])
+                mapped[offset : offset + len(data)] = data[: size - offset]
+                mapped.flush()
+                return old
+        return None
+
     def sync(self, slot):
         os.fsync(self.open[slot])
 
@@ -96,6 +119,29 @@ class Side:
         return sorted(os.listdir(self.top / name))
 
 
+class Spread(Side):
+    """One directory through several nodes' mounts. Each slot belongs to a node, and any node
+    changes names. When the turn passes, both nodes sync: all that is promised between nodes.
+    """
+
+    def __init__(self, mounts, rng):
+        super().__init__(mounts[0])
+        self.mounts, self.rng = mounts, rng
+
+    def mount_of(self, slot):
+        return self.mounts[slot % len(self.mounts)]
+
+    def do(self, action, first, *rest):
+        mount = self.mount_of(first) if isinstance(first, int) else self.rng.choice(self.mounts)
+        if mount != self.top:
+            for syncing in (self.top, mount):
+                for slot in self.open:
+                    if self.mount_of(slot) == syncing:
+                        self.sync(slot)
+            self.top = mount
+        return super().do(action, first, *rest)
+
+
 def operation(rng):
     slot, name, other = rng.randrange(4), rng.choice(NAMES), rng.choice(NAMES)
     size = rng.choice([1, 100, 4 * KIB, 70 * KIB, 1100 * KIB]) + rng.randrange(3)
@@ -107,6 +153,8 @@ def operation(rng):
         (24, ("write", slot, rng.randbytes(size), offset)),
         (14, ("read", slot, size * 2, offset)),
         (4, ("truncate", slot, offset)),
+        (1, ("allocate", slot, size, offset)),
+        (1, ("write_mapped", slot, rng.randbytes(min(size, 70 * KIB)), offset)),
         (2, ("sync", slot)),
         (3, ("size", slot)),
         (1, ("chmod", slot, rng.choice([0o600, 0o644, 0o755]))),
@@ -127,27 +175,47 @@ AREAS = {
     "ssd only": {"benefactors": "s:8M"},
     "mixed, slow drain": {"benefactors": "m:4M,s:6M,ms:3M+8M", "drain_rate": "60M"},
 }
+# Odd seeds run as on a kernel before 6.6.
 SEEDS = range(int(os.environ.get("NVM_TEST_SEEDS", "2")))
+
+
+def compare(rng, plain, staged, steps):
+    try:
+        for step in range(steps):
+            chosen = operation(rng)
+            expected, found = (side.do(*chosen) for side in (plain, staged))
+            assert found == expected, f"step {step}: {str(chosen)[:80]}"
+            if step % 500 == 499:
+                assert tree(staged.top) == tree(plain.top)
+    finally:
+        for side in (plain, staged):
+            for slot in list(side.open):
+                side.close(slot)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", AREAS)
 def test_the_mount_and_the_drained_tree_match_a_plain_directory(staging, tmp_path, kind, seed):
-    rng = random.Random(f"{kind} {seed}")
     plant(tmp_path)
     plant(staging.pfs)
+    if seed % 2:
+        staging.env["NVM_STAGING_PAGE_CACHE"] = "1"
     with staging.open(**AREAS[kind]) as area:
-        sides = [Side(tmp_path), Side(area.dir)]
-        try:
-            for step in range(1500):
-                chosen = operation(rng)
-                expected, found = (side.do(*chosen) for side in sides)
-                assert found == expected, f"step {step}: {str(chosen)[:80]}"
-                if step % 500 == 499:
-                    assert tree(area.dir) == tree(tmp_path)
-        finally:
-            for side in sides:
-                for slot in list(side.open):
-                    side.close(slot)
+        compare(random.Random(f"{kind} {seed}"), Side(tmp_path), Side(area.dir), 1500)
     assert tree(staging.pfs) == tree(tmp_path)
     assert staging.leftovers() == []
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_so_do_three_nodes(installation, tmp_path, intercept, seed):
+    """This process has no fast path here, so `intercept` only varies the seed."""
+    rng = random.Random(f"nodes {intercept} {seed}")
+    plant(tmp_path)
+    with three_nodes(installation, old_kernel=bool(seed % 2)) as area:
+        plant(area.pfs)
+        compare(rng, Side(tmp_path), Spread(area.mounts, rng), 1000)
+        for mount in area.mounts:
+            assert tree(mount) == tree(tmp_path)
+        area.ask("drain")
+        wait_until(lambda: not list(area.pfs.glob(".nvm-staging-*")), "the last shadows to go")
+        assert tree(area.pfs) == tree(tmp_path)

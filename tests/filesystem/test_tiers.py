@@ -56,15 +56,6 @@ def test_an_open_file_starts_to_drain_long_before_it_fills_the_ssd(staging):
         assert not (area.pfs / "f").exists()
 
 
-def test_small_writes_take_little_room(area):
-    with open(area.dir / "f", "wb", buffering=0) as file:
-        for _ in range(10_000):
-            file.write(b"x" * 100)
-        os.fsync(file.fileno())
-        wait_until(lambda: area.status()["ssd_bytes"] == 1_000_000, "the segments to move on")
-        assert area.status()["benefactors"][0]["ssd_used_bytes"] < 1.1 * MIB
-
-
 def test_the_drain_rate_is_a_cap_and_full_tiers_hold_the_writer_back(staging):
     summary = staging.root / "home/summary.json"
     script = 'head -c 24M /dev/zero > "$NVM_STAGING_DIR/f"'

@@ -27,6 +27,7 @@ class Place:
         self.pfs.mkdir()
         self.views = [mount / name for mount in nodes.mounts]
         self.a, self.b, self.c = self.views
+        self.dir = self.a
 
     def python(self, node, script, *arguments):
         """Starts a script on a node, with the fast path."""

@@ -36,7 +36,8 @@ impl Drain {
                 if shadow == Some(Shadow::Complete) && !shadow_path.exists() {
                     return Ok(());
                 }
-                self.spare(&place, Some(*ino), shadow == Some(Shadow::InPlace))
+                let appending = self.ledger.read(|state| state.layer(*layer)?.appending).is_some();
+                self.spare(&place, Some(*ino), appending || shadow == Some(Shadow::InPlace))
             }
             Entry::Remove { ino, at } | Entry::Link { ino, at } | Entry::Make { ino, at, .. } => {
                 self.spare(at, Some(*ino), false)

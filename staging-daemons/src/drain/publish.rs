@@ -1,5 +1,7 @@
 //! Puts a version of a file in place: by renaming its shadow, or by writing into the file itself.
 
+mod append;
+
 use super::{Drain, pfs, sync_files};
 use crate::fault::{During, Fault, Outcome};
 use crate::ids::{Ino, LayerId};
@@ -25,6 +27,7 @@ struct Outline {
     stale_end: u64,
     change: AttrChange,
     has_dirty: bool,
+    positioned: bool,
     /// The ranges that the drain has not written.
     gaps: Vec<Range<u64>>,
 }
@@ -46,6 +49,7 @@ impl Drain {
             stale_end,
             change,
             has_dirty,
+            positioned: layer.positioned,
             gaps,
         })
     }
@@ -54,6 +58,7 @@ impl Drain {
     pub(super) fn complete_early(&self, ids: &[LayerId]) -> Outcome<()> {
         let ready = |layer: &Outline| {
             layer.keeps == 0
+                && layer.positioned
                 && layer.shadow == Shadow::Made
                 && !layer.has_dirty
                 && !layer.version.in_place
@@ -74,6 +79,13 @@ impl Drain {
         let action = || format!("cannot write {}", path.display());
         if layer.version.in_place {
             return self.write_in_place(&layer, &path).during(action);
+        }
+        let drained = layer.shadow != Shadow::None && !layer.has_dirty;
+        if drained
+            && !layer.positioned
+            && self.publish_appends(&layer, &path, !replaces).during(action)?
+        {
+            return Ok(true);
         }
         match layer.shadow {
             Shadow::Complete => {}

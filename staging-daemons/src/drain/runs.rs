@@ -35,6 +35,7 @@ pub fn next(state: &State) -> Vec<Arrival> {
         let path = known.or_else(|| state.path_of(at))?;
         let parent = path.parent()?;
         let joins = !layer.version?.in_place
+            && layer.positioned
             && directory.get_or_insert_with(|| parent.to_owned()) == parent
             && inodes.insert(*ino)
             && paths.insert(path.clone());

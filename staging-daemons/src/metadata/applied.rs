@@ -106,6 +106,15 @@ impl State {
         if self.cached_extents > MOST_CACHED_EXTENTS {
             self.forget_cached();
         }
+        // Another job's appends may have moved these.
+        if let Some(seen) =
+            seen.filter(|_| !layer.positioned && self.inodes[&ino].layers.is_empty())
+        {
+            let inode = self.inodes.edit(&ino);
+            if std::mem::replace(&mut inode.attr.size, seen.attr.size) != seen.attr.size {
+                inode.cached = ExtentMap::default();
+            }
+        }
     }
 
     /// Keeps the newest files' hints, as older segments are evicted first anyway.

@@ -2,7 +2,7 @@
 
 use super::records::{Entry, ExtentEdit, Handle, Layer, Note, Version};
 use super::{Maker, State};
-use crate::extent::{END_OF_FILES, Extent};
+use crate::extent::Extent;
 use crate::fault::{Outcome, refuse};
 use crate::ids::{HandleId, Ino, LayerId, NodeId};
 use crate::protocol::attributes::{AttrChange, Kind, Place, Time};
@@ -67,15 +67,17 @@ impl State {
         self.edit_extents(id, &[ExtentEdit::Truncate(size)]);
         let layer = self.layers.edit(&id);
         layer.keeps = layer.keeps.min(size);
+        layer.positioned = true;
         layer.fragile |= size == 0;
         layer.abandoned &= size > 0;
         if size < layer.shadow_end {
             layer.stale_end = layer.shadow_end;
         }
         self.resized(ino, id, size, now);
+        self.inodes.edit(&ino).reserved.clear();
     }
 
-    fn resized(&mut self, ino: Ino, id: LayerId, size: u64, now: Time) {
+    pub(super) fn resized(&mut self, ino: Ino, id: LayerId, size: u64, now: Time) {
         self.layers.edit(&id).change.mtime = None;
         let attr = &mut self.inodes.edit(&ino).attr;
         (attr.size, attr.mtime, attr.ctime) = (size, now, now);
@@ -122,16 +124,6 @@ impl State {
         Ok(())
     }
 
-    pub fn append(&mut self, ino: Ino, len: u64, now: Time) -> Outcome<u64> {
-        let offset = self.inode(ino)?.attr.size;
-        if offset.saturating_add(len) > END_OF_FILES {
-            return refuse(libc::EFBIG);
-        }
-        let id = self.layer_to_write(ino);
-        self.resized(ino, id, offset + len, now);
-        Ok(offset)
-    }
-
     pub fn retract(&mut self, ino: Ino, from: u64, to: u64) -> Outcome<()> {
         let attr = self.inode(ino)?.attr;
         if attr.size == from && to <= from {
@@ -140,12 +132,7 @@ impl State {
         Ok(())
     }
 
-    pub fn grow(&mut self, ino: Ino, size: u64, now: Time) -> Outcome<()> {
-        let missing = size.saturating_sub(self.inode(ino)?.attr.size);
-        if missing == 0 { Ok(()) } else { self.append(ino, missing, now).map(drop) }
-    }
-
-    fn layer_to_write(&mut self, ino: Ino) -> LayerId {
+    pub(super) fn layer_to_write(&mut self, ino: Ino) -> LayerId {
         let id = self.live_layer(ino);
         let layer = self.layers.edit(&id);
         layer.abandoned &= !layer.resumed;
@@ -164,6 +151,7 @@ impl State {
         }
         if let Some(end) = writes.extents.iter().map(Extent::end).max() {
             let id = self.layer_to_write(ino);
+            self.note_positions(ino, id, &writes.extents);
             let edits: Vec<_> = writes.extents.into_iter().map(ExtentEdit::Write).collect();
             self.edit_extents(id, &edits);
             self.resized(ino, id, size.max(end), writes.last_at);
@@ -225,6 +213,9 @@ impl State {
         inode.opens -= 1;
         inode.writers -= u32::from(write);
         inode.direct -= u32::from(direct);
+        if inode.writers == 0 {
+            inode.reserved.clear();
+        }
         self.freeze_if_closed(ino);
         self.discard_if_unreachable(ino);
     }
@@ -304,8 +295,10 @@ impl State {
         };
         let inode = &self.inodes[&ino];
         let shared = inode.linked || inode.attr.uid != self.uid;
-        let in_place =
-            inode.announced && (shared || is_small_change(&self.layers[&id], inode.attr.size));
+        let layer = &self.layers[&id];
+        let in_place = inode.announced
+            && layer.positioned
+            && (shared || is_small_change(layer, inode.attr.size));
         let (attr, at, first) = (inode.attr, inode.name.clone(), !inode.announced);
         let at = if self.inodes.contains_key(&at.parent) {
             at

@@ -1,6 +1,7 @@
 //! The job's view of the directory, and what the PFS still lacks of it. `State` is a state
 //! machine with no I/O: it is told what the PFS holds, and yields the changes to store in Redis.
 
+mod appends;
 mod applied;
 mod checksum;
 pub mod deputy;

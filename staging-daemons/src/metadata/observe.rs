@@ -49,6 +49,8 @@ impl Inode {
             opens: 0,
             writers: 0,
             direct: 0,
+            reserved: Vec::new(),
+            holes: Vec::new(),
             cached: ExtentMap::default(),
             loaded: None,
         })

@@ -7,6 +7,7 @@ use crate::protocol::attributes::{Attr, AttrChange, Name, Place, Time};
 use crate::protocol::benefactor::Fingerprint;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 pub const FORMAT: u32 = 1;
 
@@ -82,6 +83,10 @@ pub struct Inode {
     pub opens: u32,
     pub writers: u32,
     pub direct: u32,
+    /// Given to appends whose bytes have yet to be committed.
+    pub reserved: Vec<Range<u64>>,
+    /// Such ranges that have drained as zeros, each with its offset in the PFS file.
+    pub holes: Vec<(Range<u64>, u64)>,
     /// Segments that held the PFS file's bytes, and may still.
     #[serde(skip)]
     pub cached: ExtentMap,
@@ -130,6 +135,9 @@ pub struct Layer {
     pub stale_end: u64,
     /// How many batches of `ExtentEdit` are stored for it.
     pub batches: u32,
+    /// It has more than `O_APPEND` writes, so its bytes belong at their offsets.
+    pub positioned: bool,
+    pub appending: Option<Appending>,
     /// In segments only. These pin their segments.
     #[serde(skip)]
     pub dirty: ExtentMap,
@@ -142,6 +150,14 @@ pub struct Layer {
 pub struct Version {
     pub attr: Attr,
     pub in_place: bool,
+}
+
+/// How far the drain has come in appending a layer to its PFS file.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Appending {
+    pub next: u64,
+    /// The next piece may be in the file already, at this offset or later.
+    pub after: Option<u64>,
 }
 
 /// Where a layer's drained bytes are.

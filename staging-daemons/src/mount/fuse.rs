@@ -1,8 +1,9 @@
 //! Takes the kernel's requests to the manager or to the open files, and decides nothing.
 
 mod locks;
+mod writes;
 
-use super::files::{Caller, Files, SHORT_STALL};
+use super::files::{Caller, Files};
 use super::translate::{self, errno, file_attr, place};
 use super::watchdog::Watchdog;
 use crate::fault::{Outcome, refuse};
@@ -19,7 +20,8 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
+use writes::Write;
 
 /// Other nodes and other jobs change names and attributes at any time.
 const UNCACHED: &Duration = &Duration::ZERO;
@@ -364,56 +366,10 @@ impl Filesystem for Fuse {
         owner: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        // The kernel's idea of the end of the file is only this node's.
-        let appends =
-            flags.0 & libc::O_APPEND != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE);
         let caller =
             Caller { thread: req.pid(), table: owner.map(|owner| owner.0), waiting_since: None };
-        let (handle, offset, len) = (HandleId(handle.0), (!appends).then_some(offset), data.len());
-        if !origin.contains(WriteFlags::FUSE_WRITE_CACHE) && self.files.passes_pages(handle) {
-            let (data, syncs) = (data.to_vec(), flags.0 & libc::O_DSYNC != 0);
-            return self.aside(req, "write", move |files| {
-                match files.write_past_pages(handle, offset, &data, caller, syncs) {
-                    Ok(written) => reply.written(written as u32),
-                    Err(fault) => reply.error(errno(fault)),
-                }
-            });
-        }
-        // The kernel follows only a cached write with an `fsync` of its own.
-        if flags.0 & libc::O_DSYNC != 0 && !origin.contains(WriteFlags::FUSE_WRITE_CACHE) {
-            let caller = Caller { waiting_since: Some(Instant::now()), ..caller };
-            let written = self.serve(req, |files| {
-                let written = files.write(handle, offset, data, caller, &mut || ())?;
-                files.sync(handle).map(|()| written as u32)
-            });
-            return self.after_sync(req, ino, written.map(drop), move |synced| {
-                match synced.and(written) {
-                    Ok(written) => reply.written(written),
-                    Err(errno) => reply.error(errno),
-                }
-            });
-        }
-        let mut reply = Some(reply);
-        let mut accepted = || reply.take().into_iter().for_each(|reply| reply.written(len as u32));
-        let written =
-            self.serve(req, |files| files.write(handle, offset, data, caller, &mut accepted));
-        let Some(reply) = reply else { return };
-        let (done, offset) = match (written, offset) {
-            (Ok(done), Some(offset)) if done < len => (done, offset + done as u64),
-            (Err(Errno::EAGAIN), Some(offset)) => (0, offset),
-            (Ok(done), _) => return reply.written(done as u32),
-            (Err(errno), _) => return reply.error(errno),
-        };
-        // A long stall goes on in a thread of its own, or stalled writers would take all of
-        // FUSE's, and a killed process could not even close its files.
-        let rest = data[done..].to_vec();
-        let caller = Caller { waiting_since: Some(Instant::now() - SHORT_STALL), ..caller };
-        self.aside(req, "stalled", move |files| {
-            match files.write(handle, Some(offset), &rest, caller, &mut || ()) {
-                Err(fault) if done == 0 => reply.error(errno(fault)),
-                more => reply.written((done + more.unwrap_or(0)) as u32),
-            }
-        });
+        let write = Write { ino, handle: HandleId(handle.0), offset, origin, flags, caller };
+        self.serve_write(req, write, data, reply);
     }
 
     fn ioctl(
