@@ -144,10 +144,8 @@ def test_a_shared_mapping_agrees_with_reads_and_writes(place):
         assert (top / "f").read_bytes() == b"mapped,written".ljust(MIB - 4, b"\0") + b"last"
 
 
-def test_only_an_old_kernel_costs_the_page_cache(place, request):
+def test_only_an_old_kernel_refuses_to_map_an_appending_descriptor(place, request):
     (place.a / "f").write_bytes(bytes(MIB))
-    with (place.b / "f").open("rb") as file:
-        file.read()
     with (place.b / "f").open("ab+") as file:
         try:
             mmap.mmap(file.fileno(), 0).close()

@@ -2,7 +2,7 @@
 
 use super::records::{Entry, ExtentEdit, Handle, Layer, Note, Version};
 use super::{Maker, State};
-use crate::extent::Extent;
+use crate::extent::{END_OF_FILES, Extent};
 use crate::fault::{Outcome, refuse};
 use crate::ids::{HandleId, Ino, LayerId, NodeId};
 use crate::protocol::attributes::{AttrChange, Kind, Place, Time};

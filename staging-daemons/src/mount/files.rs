@@ -19,6 +19,7 @@ use crate::protocol::manager::{
 use crate::protocol::{Benefactors, ManagerClient};
 use crate::size::CHUNK;
 use parking_lot::{Mutex, RwLock};
+use rustix::fs::FallocateFlags;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -393,10 +394,13 @@ impl Files {
     pub fn grow(&self, id: HandleId, size: u64) -> Outcome<()> {
         self.check_size(size)?;
         let handle = self.handle(id)?;
-        if handle.direct.is_some() {
-            return refuse(libc::EOPNOTSUPP);
-        }
-        let grown = self.manager.file(FileRequest::Grow { ino: handle.file.ino, size });
+        let grown = match &handle.direct {
+            Some(direct) => {
+                rustix::fs::fallocate(direct, FallocateFlags::empty(), size.saturating_sub(1), 1)
+                    .map_err(Into::into)
+            }
+            None => self.manager.file(FileRequest::Grow { ino: handle.file.ino, size }),
+        };
         handle.file.changed();
         grown
     }
