@@ -7,7 +7,6 @@ import subprocess
 from harness.held_drain import drain_held
 from harness.nodes import three_nodes
 from harness.waiting import wait_until
-from nvm_staging.policy.units import parse_size
 
 MIB = 1 << 20
 
@@ -95,7 +94,8 @@ def test_juicefs_6545_two_nodes_take_turns_to_append(place):
             assert (top / name).read_text().split() == expected
 
 
-def test_nersc_datawarp_a_size_is_exact_and_a_full_area_only_slows_the_job(staging):
+def test_nersc_datawarp_a_full_area_only_slows_the_job(staging):
+    """tests/policy/test_units.py has the other half: 3.5TB is exactly that."""
     script = """nvm-staging status --json; head -c 24M /dev/urandom > copy
         dd if=copy of="$NVM_STAGING_DIR/f" bs=1M status=none"""
     settings = {"memory": "6M", "ssd": "10M", "drain_rate": "20M", "summary": "summary.json"}
@@ -103,4 +103,3 @@ def test_nersc_datawarp_a_size_is_exact_and_a_full_area_only_slows_the_job(stagi
     assert status["memory_bytes"] + status["ssd_bytes"] == 16 * MIB
     assert json.loads((staging.pfs / "summary.json").read_text())["stall_seconds"] > 0
     assert (staging.pfs / "f").read_bytes() == (staging.pfs / "copy").read_bytes()
-    assert parse_size("3.5TB") == 3_500_000_000_000
