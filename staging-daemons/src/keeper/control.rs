@@ -93,7 +93,7 @@ impl Keeper {
     }
 
     fn drain_to(&self, request: AreaRequest) -> Outcome<()> {
-        let last = self.manager.area(request, PATIENCE)?;
+        let last = self.manager.area(request, PATIENCE).map_err(|fault| self.explain(fault))?;
         self.await_manager(|| AreaRequest::AwaitDrained(last), PATIENCE)
     }
 

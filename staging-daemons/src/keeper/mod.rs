@@ -14,7 +14,7 @@ pub use daemon::announce_start;
 pub use recover::{Recovery, recover};
 
 use crate::config::Config;
-use crate::fault::{Fault, Outcome};
+use crate::fault::{During, Fault, Outcome};
 use crate::pace::Pace;
 use crate::protocol::ManagerClient;
 use crate::protocol::manager::{AreaRequest, Request, RequestId};
@@ -25,6 +25,7 @@ use latch::Latch;
 use launch::Daemons;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -161,7 +162,17 @@ impl Keeper {
 
     /// Repeats a request that waits, until it has its answer.
     fn await_manager(&self, request: impl Fn() -> AreaRequest, patience: Duration) -> Outcome<()> {
-        while !self.manager.area::<bool>(request(), patience)? {}
+        while !self.manager.area::<bool>(request(), patience).map_err(|it| self.explain(it))? {}
         Ok(())
+    }
+
+    /// A manager that cannot store its metadata ends, and so cannot say why.
+    fn explain(&self, fault: Fault) -> Fault {
+        let dir = self.config.redis_dir();
+        if fault.errno != libc::ENOTCONN || !self.daemons.has_manager() {
+            return fault;
+        }
+        let probe = tempfile::tempfile_in(&dir).and_then(|file| file.write_all_at(&[0], 0));
+        probe.during(|| format!("cannot store metadata in {}", dir.display())).err().unwrap_or(fault)
     }
 }

@@ -20,6 +20,19 @@ pub fn is_dying(thread: u32) -> bool {
     is_exiting(thread) || pending().is_some_and(|signals| signals & 1 << (libc::SIGKILL - 1) != 0)
 }
 
+/// This user's threads that are in an uninterruptible wait.
+pub fn unkillable() -> Vec<u32> {
+    let ids = |dir: String| {
+        let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok())
+    };
+    let begins = |id, field, text: &str| status(id, field).is_some_and(|it| it.starts_with(text));
+    let user = format!("{}\t", rustix::process::getuid().as_raw());
+    let own = ids("/proc".into()).filter(|process| begins(*process, "Uid:", &user));
+    let threads = own.flat_map(|process| ids(format!("/proc/{process}/task")));
+    threads.filter(|thread| begins(*thread, "State:", "D")).collect()
+}
+
 pub fn process_of(thread: u32) -> Option<u32> {
     status(thread, "Tgid:")?.parse().ok()
 }

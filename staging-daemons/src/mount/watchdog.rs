@@ -1,9 +1,9 @@
 //! A process cannot die while the mount owes it an answer, and Slurm drains a node that has such
 //! a process for too long. So a mount that is stuck ends itself, which fails all its requests.
 
-use super::caller;
+use super::{FEWEST_THREADS, caller};
 use parking_lot::Mutex;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ const ROUNDS_ALLOWED: u32 = 5;
 
 #[derive(Default)]
 pub struct Watchdog {
-    /// By request: its thread, and the rounds for which that has been dying.
-    requests: Mutex<HashMap<u64, (u32, u32)>>,
+    /// Each with the thread that made it.
+    requests: Mutex<HashMap<u64, u32>>,
 }
 
 pub struct Watched<'a>(&'a Watchdog, u64);
@@ -25,24 +25,32 @@ impl Watchdog {
     pub fn start() -> Arc<Self> {
         let watchdog = Arc::new(Self::default());
         let shared = watchdog.clone();
-        crate::threads::spawn("watchdog", move || {
-            loop {
-                std::thread::sleep(ROUND);
-                shared.check();
-            }
-        });
+        crate::threads::spawn("watchdog", move || shared.run());
         watchdog
     }
 
     pub fn watch(&self, request: u64, thread: u32) -> Watched<'_> {
-        self.requests.lock().insert(request, (thread, 0));
+        self.requests.lock().insert(request, thread);
         Watched(self, request)
     }
 
-    fn check(&self) {
-        for (thread, rounds) in self.requests.lock().values_mut() {
-            *rounds += u32::from(caller::is_dying(*thread));
-            if *rounds > ROUNDS_ALLOWED {
+    /// The threads that are dying, and that wait for an answer or may do so.
+    fn dying(&self, seen_before: &mut HashSet<u64>) -> HashSet<u32> {
+        let requests = self.requests.lock().clone();
+        let stuck = requests.keys().filter(|request| seen_before.contains(request)).count();
+        *seen_before = requests.keys().copied().collect();
+        // With no thread free, the kernel holds further requests, and nothing says whose.
+        let queued = if stuck >= FEWEST_THREADS { caller::unkillable() } else { Vec::new() };
+        requests.into_values().chain(queued).filter(|thread| caller::is_dying(*thread)).collect()
+    }
+
+    fn run(&self) -> ! {
+        let (mut requests, mut rounds) = (HashSet::new(), HashMap::new());
+        loop {
+            std::thread::sleep(ROUND);
+            let count = |thread| (thread, rounds.get(&thread).map_or(1, |before| before + 1));
+            rounds = self.dying(&mut requests).into_iter().map(count).collect();
+            if let Some((thread, _)) = rounds.iter().find(|(_, rounds)| **rounds > ROUNDS_ALLOWED) {
                 tracing::error!(
                     "ending the mount: process {thread} cannot die while it waits for an answer"
                 );
