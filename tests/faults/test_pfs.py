@@ -80,7 +80,7 @@ def test_a_hung_pfs_leaves_no_unkillable_task(cluster):
         echo written; until [ -e go ]; do sleep 0.1; done
         echo reading; cat <&3 > /dev/null
     """
-    cluster.configure(epilog_timeout=1)
+    cluster.configure(epilog_timeout=1, lift_drain_rate=False)
     flags = [f"--nvm-staging-dir={hung}", "--nvm-staging-drain-rate=300K", "--nodelist=n1"]
     job = cluster.sbatch(script, *flags)
     job.wait_for_output("written")

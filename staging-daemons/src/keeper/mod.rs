@@ -173,6 +173,9 @@ impl Keeper {
             return fault;
         }
         let probe = tempfile::tempfile_in(&dir).and_then(|file| file.write_all_at(&[0], 0));
-        probe.during(|| format!("cannot store metadata in {}", dir.display())).err().unwrap_or(fault)
+        probe
+            .during(|| format!("cannot store metadata in {}", dir.display()))
+            .err()
+            .unwrap_or(fault)
     }
 }
