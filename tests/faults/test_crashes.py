@@ -65,7 +65,11 @@ def test_a_wrong_order_is_caught(shown, drained):
 def test_each_block_of_a_shared_file_is_written_by_one_node(installation):
     step = Step("write together", "shared", size=len(POOL))
     with traced_area(installation, Layout([(24, 0)] * 3)) as (area, networks):
-        write(step, [f"{mount}/shared" for mount in area.mounts])
+        # Or a part might drain while the file is open, and its blocks pass on to other nodes.
+        with contextlib.closing(Pause(area, "planned")) as pause:
+            (area.mounts[0] / "first").mkdir()
+            wait_until(pause.held, "the drain")
+            write(step, [f"{mount}/shared" for mount in area.mounts])
         area.ask("drain")
         assert (area.pfs / "shared").read_bytes() == POOL
         traces = [network.trace for network in networks]
