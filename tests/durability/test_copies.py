@@ -7,6 +7,7 @@ import random
 import shutil
 import signal
 import threading
+import time
 from types import SimpleNamespace
 
 import psutil
@@ -43,8 +44,12 @@ def daemons(area, node):
 
 
 def digests(top):
-    files = (path for path in top.iterdir() if path.name != "gate")
+    files = (path for path in top.iterdir() if path.is_file() and path.name != "gate")
     return {path.name: hashlib.sha256(path.read_bytes()).digest() for path in files}
+
+
+def tokens(area):
+    return list(area.pfs.glob(".nvm-staging-*/deputy-is-current"))
 
 
 def write(mount, name, content):
@@ -80,7 +85,9 @@ def test_small_tiers_of_all_kinds_keep_two_copies_while_daemons_are_killed(insta
             written += len(content)
         killer.join()
         assert area.ask("drain")["summary"]["warnings"] == []
+        assert tokens(area)
         assert stop(area, range(3)) == [0, 0, 0]
+        assert not list(area.pfs.glob(".nvm-staging*"))
         assert digests(area.pfs) == expected
 
 
@@ -98,6 +105,31 @@ def test_a_flipped_bit_is_mended_from_the_twin(installation):
                     file.seek(4096)
                     file.write(damaged)
             assert digests(area.mounts[1]) == expected
+        area.ask("drain")
+        assert digests(area.pfs) == expected
+
+
+def test_a_drain_that_runs_out_of_time_leaves_both_copies_of_the_metadata_current(installation):
+    with mirrored(installation, AMPLE[:2], drain_rate=4 * MIB, stop_timeout=600) as (area, _):
+        for n in range(30):
+            write(area.mounts[0], f"f{n}", bytes(2 * MIB))
+        deputy = area.keepers[1]
+        area.keepers[0].process.terminate()
+        while deputy.running:
+            deputy.process.terminate()
+            time.sleep(0.1)
+        assert [keeper.finish().returncode for keeper in area.keepers] == [74, 74]
+        assert tokens(area)
+
+
+def test_a_deputy_that_comes_back_is_brought_up_to_date(installation):
+    with mirrored(installation, AMPLE[:2]) as (area, _):
+        (deputy,) = [each for each in daemons(area, 1) if role(each) == "deputy"]
+        deputy.suspend()
+        expected = write(area.mounts[0], "f", b"written meanwhile")
+        assert not tokens(area)
+        deputy.resume()
+        wait_until(lambda: tokens(area), "the new copy")
         area.ask("drain")
         assert digests(area.pfs) == expected
 
@@ -125,6 +157,7 @@ def test_the_job_goes_on_and_drains_when_the_deputys_node_is_lost(installation):
         warnings = area.ask("drain")["summary"]["warnings"]
         assert any("n1 stopped answering" in line for line in warnings)
         assert any("n0 had only one copy" in line for line in warnings)
+        assert not tokens(area)
         assert stop(area, [0, 2]) == [0, 0]
         assert digests(area.pfs) == expected
 

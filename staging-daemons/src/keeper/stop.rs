@@ -3,6 +3,8 @@
 use super::latch::Latch;
 use super::{Event, Keeper, PATIENCE, manifest};
 use crate::benefactor::Store;
+use crate::ids::BenefactorId;
+use crate::protocol::benefactor::Address;
 use crate::protocol::manager::AreaRequest;
 use crate::protocol::report::Summary;
 use crate::threads;
@@ -83,6 +85,9 @@ impl Keeper {
             });
         }
         self.take_leave();
+        if drained.is_err() && self.config.hosts_deputy() {
+            self.outlast_manager();
+        }
         self.end_daemons(drained.is_ok());
         let kept = if drained.is_ok() { Vec::new() } else { self.park() };
         if kept.is_empty() {
@@ -137,6 +142,17 @@ impl Keeper {
                 keeper.manager.area::<()>(AreaRequest::Goodbye(keeper.config.node), Duration::ZERO);
             if keeper.config.hosts_manager() && keeper.has_started() {
                 let _ = keeper.await_manager(|| AreaRequest::AwaitGoodbyes, Duration::ZERO);
+            }
+        });
+    }
+
+    /// The deputy's copy is of use only if it has the manager's last commit.
+    fn outlast_manager(self: &Arc<Self>) {
+        let keeper = self.clone();
+        bounded(Duration::from_secs(10), move || {
+            let find = || AreaRequest::Find(BenefactorId(0));
+            while keeper.manager.area::<Option<Address>>(find(), Duration::ZERO).is_ok() {
+                std::thread::sleep(Duration::from_millis(50));
             }
         });
     }

@@ -81,6 +81,10 @@ impl Roster {
         })
     }
 
+    pub fn is_gone(&self, node: NodeId) -> bool {
+        self.present.lock().nodes[usize::from(node.0)].stage == Stage::Gone
+    }
+
     pub fn heard(&self, node: NodeId, stage: Stage) {
         let present = &mut *self.present.lock();
         let node = &mut present.nodes[usize::from(node.0)];

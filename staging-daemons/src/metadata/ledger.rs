@@ -129,12 +129,9 @@ impl Ledger {
         }
     }
 
-    /// The deputy's node is stopping, or everything has drained.
+    /// Everything has drained.
     pub fn dismiss_deputy(&self) {
-        if let Some(replication) = &self.replication {
-            let drained = self.read(|state| state.head().is_none() && state.backlog_bytes() == 0);
-            replication.lock().dismiss(drained);
-        }
+        self.replication.iter().for_each(|replication| replication.lock().end());
     }
 
     pub fn read<T>(&self, reader: impl FnOnce(&State) -> T) -> T {

@@ -1,5 +1,5 @@
 //! The manager's side of `copies=2`. A commit counts as stored when the deputy has it too, or else
-//! when a marker on the PFS says that the deputy's copy is out of date.
+//! when the token that vouches for the deputy's copy has been removed from the PFS.
 
 use super::Change;
 use super::deputy::Request;
@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const MARKER: &str = "deputy-is-behind";
+const TOKEN: &str = "deputy-is-current";
 
 pub struct Replication {
     deputy: String,
@@ -28,17 +28,19 @@ pub struct Replication {
     link: Option<Link>,
     /// To one that has come back.
     offered: Option<Connection>,
-    marked: bool,
+    given_up: bool,
+    /// The token is on the PFS.
+    vouched: bool,
     duty: Duty,
 }
 
 #[derive(PartialEq)]
 enum Duty {
     Copying,
-    /// The deputy has stopped, and may have kept its copy.
-    Dismissed,
-    /// Nothing is left to lose.
-    Done,
+    /// `recover` on the manager's node, which outdates the deputy's copy.
+    Outdating,
+    /// `recover` on the deputy's node, or nothing is left to lose.
+    None,
 }
 
 struct Link {
@@ -62,19 +64,22 @@ impl Link {
 }
 
 impl Replication {
-    /// `None` if there is no deputy, or this manager runs in its place.
+    /// `None` if there is no deputy, or the PFS's names will not be changed.
     pub fn new(config: &Config, area: &Area) -> Result<Option<Self>> {
-        let Some(node) = config.deputy_node else { return Ok(None) };
+        let Some(node) = config.deputy_node.filter(|_| config.rescue_to.is_none()) else { return Ok(None) };
         let hidden_dir = config.dir.join(area.hidden_dir.as_path());
-        let (deputy, marked) =
-            (config.node_at(node).name.clone(), hidden_dir.join(MARKER).exists());
-        if node == config.manager_node {
+        let (deputy, vouched) = (config.node_at(node).name.clone(), hidden_dir.join(TOKEN).exists());
+        let duty = if node == config.manager_node {
             ensure!(
-                !marked,
-                "the copy of the metadata on {deputy} is out of date, as the area went on without it; bring back the node that ran the manager"
+                vouched,
+                "the metadata on {deputy} is out of date, as the area went on or ended without it; bring back the node that ran the manager, or use --to or --discard"
             );
-            return Ok(None);
-        }
+            Duty::None
+        } else if config.recovering {
+            Duty::Outdating
+        } else {
+            Duty::Copying
+        };
         Ok(Some(Self {
             deputy,
             seeker: Seeker::new(config, node, Credentials::deputy(config)).into(),
@@ -82,8 +87,9 @@ impl Replication {
             hidden_dir,
             link: None,
             offered: None,
-            marked,
-            duty: if config.recovering { Duty::Dismissed } else { Duty::Copying },
+            given_up: !vouched && area.verdict.is_some(),
+            vouched,
+            duty,
         }))
     }
 
@@ -92,21 +98,18 @@ impl Replication {
     }
 
     pub fn is_alone(&self) -> bool {
-        self.marked && self.duty == Duty::Copying
+        self.given_up && self.duty == Duty::Copying
     }
 
     pub fn offer(&mut self, connection: Connection) {
         self.offered = Some(connection);
     }
 
-    pub fn dismiss(&mut self, drained: bool) {
-        self.link = None;
-        if drained {
-            self.duty = Duty::Done;
-            self.unmark();
-        } else if self.duty == Duty::Copying {
-            self.duty = Duty::Dismissed;
-        }
+    /// Everything has drained. A deputy that has missed the end must never replay its journal.
+    pub fn end(&mut self) {
+        (self.link, self.duty) = (None, Duty::None);
+        self.revoke();
+        let _ = fs::remove_dir(&self.hidden_dir);
     }
 
     /// Stores the changes in both places at once. Returns a warning if the deputy is given up.
@@ -122,28 +125,29 @@ impl Replication {
         self.link = self.link.take().or(link);
         match self.duty {
             Duty::Copying if self.link.is_none() => return Ok(self.restore(redis, began)),
-            Duty::Dismissed if !is_empty => self.mark(),
+            Duty::Outdating if !is_empty => self.revoke(),
             _ => {}
         }
         Ok(None)
     }
 
     fn restore(&mut self, redis: &mut Redis, lost_at: Instant) -> Option<String> {
-        if self.marked {
+        if self.given_up {
             let connection = self.offered.take()?;
             self.link = Some(self.copy_all(connection, redis).ok()?);
             tracing::info!("the metadata has two copies again");
-            self.unmark();
-            return None;
+            self.given_up = false;
+            return self.vouch();
         }
         while lost_at.elapsed() < self.patience {
             self.link = self.seeker.connect().ok().and_then(|to| self.copy_all(to, redis).ok());
             if self.link.is_some() {
-                return None;
+                return self.vouch();
             }
             std::thread::sleep((lost_at.elapsed() / 8).max(Duration::from_millis(5)));
         }
-        self.mark();
+        self.given_up = true;
+        self.revoke();
         Some(format!("{} stopped answering, which left the metadata with one copy", self.deputy))
     }
 
@@ -157,29 +161,30 @@ impl Replication {
         Ok(link)
     }
 
-    /// A PFS that refuses it must not stop the job as well.
-    fn mark(&mut self) {
-        if !std::mem::replace(&mut self.marked, true) {
-            // The drain removes the directory whenever it is empty.
-            let made = write_marker(&self.hidden_dir).or_else(|_| write_marker(&self.hidden_dir));
-            if let Err(error) = made {
-                tracing::error!("cannot record that the deputy is behind: {error}");
-            }
+    /// A PFS that refuses the token must not stop the job as well.
+    fn vouch(&mut self) -> Option<String> {
+        if std::mem::replace(&mut self.vouched, true) {
+            return None;
         }
+        // The drain removes the directory whenever it is empty.
+        let error = make_token(&self.hidden_dir).or_else(|_| make_token(&self.hidden_dir)).err()?;
+        Some(format!("the copy of the metadata on {} will serve only `recover --to`, as the PFS refused a file: {error}", self.deputy))
     }
 
-    fn unmark(&mut self) {
-        if std::mem::take(&mut self.marked) {
-            let _ = fs::remove_file(self.hidden_dir.join(MARKER));
-            if self.duty == Duty::Done {
-                let _ = fs::remove_dir(&self.hidden_dir);
+    fn revoke(&mut self) {
+        if std::mem::take(&mut self.vouched) {
+            let removed = fs::remove_file(self.hidden_dir.join(TOKEN));
+            if let Err(error) = removed.and_then(|()| File::open(&self.hidden_dir)?.sync_all()) {
+                tracing::warn!("cannot record that the deputy is behind: {error}");
             }
         }
     }
 }
 
-fn write_marker(dir: &Path) -> io::Result<()> {
+fn make_token(dir: &Path) -> io::Result<()> {
     let _ = DirBuilder::new().mode(0o700).create(dir);
-    File::create(dir.join(MARKER))?.sync_all()?;
-    dir.ancestors().take(2).try_for_each(|dir| File::open(dir)?.sync_all())
+    File::create(dir.join(TOKEN))?;
+    // Not every file system syncs directories.
+    dir.ancestors().take(2).for_each(|dir| drop(File::open(dir).and_then(|dir| dir.sync_all())));
+    Ok(())
 }
