@@ -47,7 +47,7 @@ struct Keeper {
 enum Event {
     Terminate,
     LifelineEnded,
-    Ended(stop::Ending),
+    Ended(Box<stop::Ending>),
 }
 
 /// Returns the exit code.

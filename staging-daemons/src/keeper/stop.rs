@@ -60,12 +60,14 @@ impl Keeper {
         self.launched.wait_for(Duration::from_secs(10));
         let left_mounted = self.end_mount();
         let keeper = self.clone();
-        threads::spawn("last drain", move || drop(sender.send(Event::Ended(keeper.last_drain()))));
+        threads::spawn("last drain", move || {
+            drop(sender.send(Event::Ended(keeper.last_drain().into())))
+        });
 
         let limit = self.config.stop_timeout.map_or(Duration::MAX, Duration::from_secs_f64);
         let Ending { drained, mut summary } = loop {
             let why = match events.recv_timeout(limit.saturating_sub(began.elapsed())) {
-                Ok(Event::Ended(ending)) => break ending,
+                Ok(Event::Ended(ending)) => break *ending,
                 Ok(Event::LifelineEnded) => continue,
                 Ok(Event::Terminate) => "the drain was interrupted".into(),
                 Err(_) => format!("the drain did not end within {:.0} s", limit.as_secs_f64()),

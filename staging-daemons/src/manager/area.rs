@@ -215,7 +215,11 @@ impl Manager {
         let ended = drained && self.drain.await_tidy(POLL);
         if ended {
             self.ledger.dismiss_deputy();
-        } else if let Some(deputy) = self.config.deputy_node.filter(|node| !self.config.recovering && self.roster.is_gone(*node)) {
+        } else if let Some(deputy) = self
+            .config
+            .deputy_node
+            .filter(|node| !self.config.recovering && self.roster.is_gone(*node))
+        {
             // Draining on would leave what is kept with one copy of its metadata.
             let name = &self.config.node_at(deputy).name;
             return Err(Fault::io(format!("the drain did not end before {name} had to stop")));

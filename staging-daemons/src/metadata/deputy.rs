@@ -30,7 +30,7 @@ pub(super) enum Request {
 
 enum Session {
     /// Has Redis's second database selected.
-    Copying(redis::Connection),
+    Copying(Box<redis::Connection>),
     InStep(Box<Redis>),
 }
 
@@ -61,8 +61,8 @@ fn advance(session: Option<Session>, request: Request, socket: &Path) -> Result<
     let mut commands = redis::pipe();
     match (session, request) {
         (_, Request::Begin) => {
-            let mut connection = client(socket)?.get_connection()?;
-            commands.cmd("SELECT").arg(1).cmd("FLUSHDB").exec(&mut connection)?;
+            let mut connection = Box::new(client(socket)?.get_connection()?);
+            commands.cmd("SELECT").arg(1).cmd("FLUSHDB").exec(&mut *connection)?;
             Ok(Session::Copying(connection))
         }
         (Some(Session::Copying(mut connection)), Request::Records(records)) => {
@@ -70,12 +70,12 @@ fn advance(session: Option<Session>, request: Request, socket: &Path) -> Result<
                 let value = with_checksum(&table, &key, value.context("a record has no value")?);
                 commands.hset(&*table, key, value);
             }
-            commands.cmd("PING").exec(&mut connection)?;
+            commands.cmd("PING").exec(&mut *connection)?;
             Ok(Session::Copying(connection))
         }
         (Some(Session::Copying(mut connection)), Request::Complete { commits }) => {
             commands.atomic().set("format", FORMAT).set("commits", commits);
-            commands.cmd("SWAPDB").arg(0).arg(1).cmd("FLUSHDB").exec(&mut connection)?;
+            commands.cmd("SWAPDB").arg(0).arg(1).cmd("FLUSHDB").exec(&mut *connection)?;
             Ok(Session::InStep(Redis::connect(socket)?.into()))
         }
         (Some(Session::InStep(mut redis)), Request::Commit { number, changes })

@@ -66,9 +66,12 @@ impl Link {
 impl Replication {
     /// `None` if there is no deputy, or the PFS's names will not be changed.
     pub fn new(config: &Config, area: &Area) -> Result<Option<Self>> {
-        let Some(node) = config.deputy_node.filter(|_| config.rescue_to.is_none()) else { return Ok(None) };
+        let Some(node) = config.deputy_node.filter(|_| config.rescue_to.is_none()) else {
+            return Ok(None);
+        };
         let hidden_dir = config.dir.join(area.hidden_dir.as_path());
-        let (deputy, vouched) = (config.node_at(node).name.clone(), hidden_dir.join(TOKEN).exists());
+        let (deputy, vouched) =
+            (config.node_at(node).name.clone(), hidden_dir.join(TOKEN).exists());
         let duty = if node == config.manager_node {
             ensure!(
                 vouched,
@@ -168,7 +171,10 @@ impl Replication {
         }
         // The drain removes the directory whenever it is empty.
         let error = make_token(&self.hidden_dir).or_else(|_| make_token(&self.hidden_dir)).err()?;
-        Some(format!("the copy of the metadata on {} will serve only `recover --to`, as the PFS refused a file: {error}", self.deputy))
+        Some(format!(
+            "the copy of the metadata on {} will serve only `recover --to`, as the PFS refused a file: {error}",
+            self.deputy
+        ))
     }
 
     fn revoke(&mut self) {

@@ -55,7 +55,8 @@ def _hidden_dirs(area: str, directory: str) -> list[str]:
 
 
 def deputy_is_behind(area: str, directory: str) -> bool:
-    return any(os.path.exists(f"{path}/deputy-is-behind") for path in _hidden_dirs(area, directory))
+    tokens = [f"{path}/deputy-is-current" for path in _hidden_dirs(area, directory)]
+    return not any(map(os.path.exists, tokens))
 
 
 def drop(found: Found) -> None:
