@@ -162,10 +162,18 @@ def test_locks_outlive_the_manager_and_redis_but_not_their_mount_or_node(install
                 (daemon := area.daemon(0, victim)).kill()
                 wait_until(lambda daemon=daemon: not daemon.is_running(), "its end")
                 assert not is_free(here / "f", "flock")
+            cut_off = (area.mounts[2] / "h").open("wb", buffering=0)
+            fcntl.lockf(cut_off, fcntl.LOCK_EX)
             area.keepers[2].signal_group(signal.SIGSTOP)
             area.daemon(1, "mount").kill()
             for name in "fg":
                 Command(["flock", here / name, "true"]).finish(check=True)
+            with (here / "h").open("r+b") as heir:
+                fcntl.lockf(heir, fcntl.LOCK_EX)
+                heir.write(b"the heir's")
+            with pytest.raises(OSError, match=os.strerror(errno.EIO)), cut_off:
+                cut_off.write(b"too late")
+            assert (here / "h").read_bytes() == b"the heir's"
             with pytest.raises(OSError, match=os.strerror(errno.ENOTCONN)):
                 (area.mounts[1] / "f").stat()
             warnings = area.ask("drain")["summary"]["warnings"]

@@ -199,9 +199,8 @@ impl Manager {
                 self.config.node_at(node).name
             ));
         }
-        if self.config.stop_timeout.is_some() {
-            self.countdown.end_now();
-        }
+        // One node's end need not be the job's, as when that shrinks.
+        self.countdown.doubt();
         // Before the node counts as stopping, or another might conclude without its files.
         self.ledger.change(|state| state.release_node(node));
         self.roster.heard(node, Stage::Stopping);
@@ -210,6 +209,9 @@ impl Manager {
                 return Ok(false);
             };
             silent.into_iter().for_each(|node| self.lose_node(node, "stopped answering"));
+        }
+        if self.config.stop_timeout.is_some() {
+            self.countdown.end_now();
         }
         let drained = self.drain.progress.await_durable(self.conclude()?, POLL)?;
         let ended = drained && self.drain.await_tidy(POLL);

@@ -83,7 +83,7 @@ impl Manager {
     fn break_locks(&self, ino: Ino, held: Lock) {
         let node = &self.config.node_at(held.node).name;
         self.ledger.change(|state| {
-            state.drop_locks(ino, |lock| lock.node == held.node);
+            state.break_locks(ino, held.node);
             let file = state.display_path(ino);
             state.note(Note::Warning(format!(
                 "{node} stopped answering and lost its lock on {file}"

@@ -3,7 +3,7 @@
 use super::records::{Entry, ExtentEdit, Handle, Layer, Note, Version};
 use super::{Maker, State};
 use crate::extent::{END_OF_FILES, Extent};
-use crate::fault::{Outcome, refuse};
+use crate::fault::{Fault, Outcome, refuse};
 use crate::ids::{HandleId, Ino, LayerId, NodeId};
 use crate::protocol::attributes::{AttrChange, Kind, Place, Time};
 use crate::protocol::manager::{Event, Opened, Opening, Writes};
@@ -45,7 +45,10 @@ impl State {
         }
         let handle = HandleId(self.new_id());
         let write = (how.write || how.truncate) && !direct;
-        self.handles.insert(handle, Handle { ino, node: how.node, write, direct, killed: false });
+        self.handles.insert(
+            handle,
+            Handle { ino, node: how.node, write, direct, killed: false, lost_lock: false },
+        );
         let inode = self.inodes.edit(&ino);
         inode.opens += 1;
         inode.writers += u32::from(write);
@@ -148,6 +151,9 @@ impl State {
         let size = self.inode(ino)?.attr.size;
         if !writes.extents.iter().all(Extent::is_in_a_segment) {
             return refuse(libc::EINVAL);
+        }
+        if writes.lockers.iter().any(|id| self.handles.get(id).is_some_and(|it| it.lost_lock)) {
+            return Err(Fault::io("the writer has lost its lock"));
         }
         if let Some(end) = writes.extents.iter().map(Extent::end).max() {
             let id = self.layer_to_write(ino);

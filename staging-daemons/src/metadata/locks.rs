@@ -2,7 +2,7 @@
 
 use super::State;
 use crate::fault::{Outcome, refuse};
-use crate::ids::{HandleId, Ino};
+use crate::ids::{HandleId, Ino, NodeId};
 use crate::protocol::locks::{Family, Lock, Mode};
 
 /// A file's locks are stored as one record.
@@ -79,6 +79,17 @@ impl State {
     pub fn close_locks(&mut self, ino: Ino, handle: HandleId, owner: u64) {
         let Some(node) = self.handles.get(&handle).map(|handle| handle.node) else { return };
         self.drop_locks(ino, |it| (it.family, it.node, it.owner) == (Family::Fcntl, node, owner));
+    }
+
+    /// If the node comes back, its writes must not land on those of the next holder.
+    pub fn break_locks(&mut self, ino: Ino, node: NodeId) {
+        let held = self.locks(ino).iter().filter(|lock| lock.node == node);
+        for handle in held.map(|lock| lock.handle).collect::<Vec<_>>() {
+            if self.handles.contains_key(&handle) {
+                self.handles.edit(&handle).lost_lock = true;
+            }
+        }
+        self.drop_locks(ino, |lock| lock.node == node);
     }
 
     pub fn drop_locks(&mut self, ino: Ino, ended: impl Fn(&Lock) -> bool) {

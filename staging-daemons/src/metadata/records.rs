@@ -110,6 +110,8 @@ pub struct Handle {
     pub write: bool,
     pub direct: bool,
     pub killed: bool,
+    /// Its lock was given to another while its node was silent.
+    pub lost_lock: bool,
 }
 
 /// The changes to a file since its previous version.

@@ -127,15 +127,20 @@ impl OpenFile {
             }
         }
         let wrote = !taken.leases.is_empty();
-        let writes = Writes {
+        let mut writes = Writes {
             extents: taken.extents.iter().collect(),
             last_at: taken.last_at,
             sent: taken.leases.iter().map(|(lease, bytes)| (lease.benefactor, *bytes)).collect(),
             stall_seconds: taken.stalled.as_secs_f64(),
+            lockers: self.lockers.lock().iter().filter(|_| wrote).map(|it| it.1).collect(),
         };
         let send = |writes, event| {
             manager.file::<()>(FileRequest::Commit { ino: self.ino, writes, event })
         };
+        // These can be refused, and the event must arrive all the same.
+        if event.is_some() && !writes.lockers.is_empty() {
+            send(std::mem::take(&mut writes), None).unwrap_or_else(|it| note_loss(&mut lost, &it));
+        }
         let sent = match event {
             None if !wrote => Ok(()),
             Some((_, event @ Event::Released(_))) if !wrote && lost.is_none() => {

@@ -198,6 +198,8 @@ pub struct Writes {
     /// Bytes that the application wrote, overwritten ones too.
     pub sent: Vec<(BenefactorId, u64)>,
     pub stall_seconds: f64,
+    /// The handles through which the node has locked the file.
+    pub lockers: Vec<HandleId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use super::{Fuse, answer};
 use crate::fault::{Outcome, refuse};
 use crate::ids::{HandleId, Ino};
+use crate::mount::caller;
 use crate::mount::files::Files;
 use crate::mount::locks::{Intent, Verdict};
 use crate::mount::translate::errno;
@@ -71,7 +72,16 @@ impl Fuse {
         reply: impl FnOnce(Result<Option<Lock>, Errno>) + Send + 'static,
     ) {
         let paged = self.files.open_file(Ino(ino.0)).is_some_and(|file| file.is_paged());
-        let mut since = None;
+        let (request, mut since) = (req.request_id().0, None);
+        // The kernel interrupts a request only once, and may do so during the first attempt.
+        self.files.locking.begin_wait(request);
+        let reply = {
+            let files = self.files.clone();
+            move |outcome| {
+                files.locking.end_wait(request);
+                reply(outcome);
+            }
+        };
         if !paged {
             match self.serve(req, |files| files.attempt_lock(wanted, intent, None, None)) {
                 Ok(Verdict::Free) => return reply(Ok(None)),
@@ -80,20 +90,18 @@ impl Fuse {
                 Err(errno) => return reply(Err(errno)),
             }
         }
-        let request = req.request_id().0;
-        self.files.locking.begin_wait(request);
+        let thread = req.pid();
         self.aside(req, "lock", move |files| {
             files.read_logs();
-            let outcome = persist(files, request, wanted, intent, since);
-            files.locking.end_wait(request);
-            reply(outcome.map_err(errno));
+            let is_awaited = || files.locking.is_waiting(request) && !caller::is_dying(thread);
+            reply(persist(files, is_awaited, wanted, intent, since).map_err(errno));
         });
     }
 }
 
 fn persist(
     files: &Files,
-    request: u64,
+    is_awaited: impl Fn() -> bool,
     wanted: Lock,
     intent: Intent,
     mut since: Option<Instant>,
@@ -102,7 +110,7 @@ fn persist(
         match files.attempt_lock(wanted, intent, since, Some(&files.page_cache))? {
             Verdict::Free => return Ok(None),
             Verdict::Held(lock) => return Ok(Some(lock)),
-            Verdict::Undecided if intent == Intent::Wait && !files.locking.is_waiting(request) => {
+            Verdict::Undecided if intent == Intent::Wait && !is_awaited() => {
                 return refuse(libc::EINTR);
             }
             Verdict::Undecided => since = since.or(Some(Instant::now())),
