@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import time
+from pathlib import Path
 
 from harness.held_drain import drain_held, gate_shut
 from harness.waiting import wait_until
@@ -142,3 +143,26 @@ def test_an_entry_that_the_pfs_refuses_for_good_is_named(staging):
     assert recover(staging, "--to", staging.root / "new").returncode == 0
     assert tree(staging.root / "new") == {"taken": b"data\n", "LATEST": b"new\n"}
     assert tree(staging.pfs) == {"gate": b"Shut"}
+
+
+def test_a_later_jobs_link_and_directory_are_left_alone(staging):
+    (staging.pfs / "own").symlink_to("old")
+    crash_after(staging, "ln -s step1 latest; mkdir new; echo a > new/f; mv new step1; rm own")
+    (staging.pfs / "step1").mkdir()
+    (staging.pfs / "step1/f").write_text("b")
+    (staging.pfs / "latest").symlink_to("step2")
+
+    # A manifest that others could have written is not believed.
+    (manifest,) = staging.ssd.glob("*/manifest.json")
+    copies = [manifest, Path(json.loads(manifest.read_text())["run_dir"]) / manifest.name]
+    for mode, count in [(0o620, 0), (0o600, 1)]:
+        for copy in copies:
+            copy.chmod(mode)
+        listed = staging.cli("leftovers", kept_area(staging), "--json", "--ssd-dir", staging.ssd)
+        assert len(json.loads(listed.stdout)) == count
+
+    assert recover(staging).returncode == 0
+    links = {path.name: str(path.readlink()) for path in staging.pfs.iterdir() if path.is_symlink()}
+    assert links == {"latest": "step2", "latest.recovered": "step1"}
+    assert (staging.pfs / "step1/f").read_text() == "b"
+    assert (staging.pfs / "step1.recovered/f").read_text() == "a\n"

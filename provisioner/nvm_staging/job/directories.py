@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -63,6 +64,17 @@ def make_ssd_dirs(parents: Iterable[str], area: str, uid: int, gid: int) -> tupl
                 "name a writable one, or set ssd to 0"
             ) from None
     return tuple(made)
+
+
+def read_own(path: str, own: bool = True, most: int = 64 << 20) -> bytes:
+    """A regular file that only the caller can have written, or without `own` somebody else's. The
+    descriptor is checked, as others may swap the directories on the way."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        found = os.fstat(file.fileno())
+        is_own = found.st_uid == os.geteuid()
+        if not stat.S_ISREG(found.st_mode) or is_own != own or found.st_mode & 0o022:
+            raise PermissionError(path)
+        return file.read(most)
 
 
 def remove_empty(paths: Iterable[str]) -> None:

@@ -13,6 +13,7 @@ from nvm_staging.job.directories import (
     SHARED_MEMORY,
     SLURM_ROOT,
     Directories,
+    read_own,
 )
 
 _HOMES = (f"{SLURM_ROOT}/*.*", f"{SHARED_MEMORY}/{PREFIX}*")
@@ -40,11 +41,7 @@ def _read(patterns: Iterable[str]) -> Iterator[Found]:
     for path in (match for pattern in patterns for match in sorted(glob.glob(pattern))):
         try:
             # Root too sees only its own: another user's file could name any path.
-            owners = {os.lstat(each).st_uid for each in (path, os.path.dirname(path))}
-            if owners != {os.geteuid()}:
-                continue
-            with open(path) as file:
-                config = json.load(file)
+            config = json.loads(read_own(path))
             home = os.path.dirname(config["run_dir"])
             places = Directories(home, config["mount_point"], tuple(config["ssd_dirs"]))
             nodes = tuple(node["name"] for node in config["nodes"])

@@ -6,7 +6,7 @@ use crate::fault::Outcome;
 use crate::ids::Ino;
 use crate::metadata::records::{Entry, Shadow};
 use crate::metadata::{Sighting, State};
-use crate::protocol::attributes::{Kind, Place};
+use crate::protocol::attributes::{Kind, Name, Place};
 use std::fs;
 
 /// How long after its start one of the drain's own writes may have landed, by the PFS's clock.
@@ -39,6 +39,12 @@ impl Drain {
                 let appending = self.ledger.read(|state| state.layer(*layer)?.appending).is_some();
                 self.spare(&place, Some(*ino), appending || shadow == Some(Shadow::InPlace))
             }
+            // Jobs that make the same directory share it.
+            Entry::Make { at, attr, .. }
+                if attr.kind == Kind::Directory && self.locate(at)?.is_dir() =>
+            {
+                Ok(())
+            }
             Entry::Remove { ino, at } | Entry::Link { ino, at } | Entry::Make { ino, at, .. } => {
                 self.spare(at, Some(*ino), false)
             }
@@ -48,25 +54,31 @@ impl Drain {
                 self.spare(to, if pending { *replaced } else { Some(*ino) }, false)
             }
             Entry::SetAttr { ino, .. } => {
-                let place = self
-                    .ledger
-                    .read(|state| state.inode(*ino).map(|inode| inode.places.first().cloned()))?;
-                place
-                    .filter(|_| *ino != Ino::ROOT)
-                    .map_or(Ok(()), |place| self.spare(&place, Some(*ino), false))
+                let place = self.ledger.read(|state| {
+                    state.inode(*ino).map(|inode| {
+                        inode.places.first().filter(|_| inode.attr.kind != Kind::Directory).cloned()
+                    })
+                })?;
+                place.map_or(Ok(()), |place| self.spare(&place, Some(*ino), false))
             }
         }
     }
 
-    /// Diverts the name if it has a regular file other than `expected` as the area last knew it.
+    /// Diverts the name if it has something other than `expected` as the area last knew it.
     fn spare(&self, place: &Place, expected: Option<Ino>, half_written: bool) -> Outcome<()> {
         let path = self.locate(place)?;
         let seen = fs::symlink_metadata(&path).ok().map(|stat| Sighting::from(&stat));
-        let Some(seen) = seen.filter(|seen| seen.attr.kind == Kind::File) else {
-            return Ok(());
-        };
+        let Some(seen) = seen else { return Ok(()) };
+        let target = fs::read_link(&path).ok().map(Name::of);
         let unchanged = self.ledger.read(|state| {
-            expected.is_some_and(|ino| is_unchanged(state, ino, &seen, half_written))
+            let known = expected.and_then(|ino| Some((ino, state.inode(ino).ok()?)));
+            known.is_some_and(|(ino, inode)| match seen.attr.kind {
+                kind if kind != inode.attr.kind => false,
+                Kind::Symlink if inode.target.is_some() => inode.target == target,
+                Kind::File | Kind::Symlink => is_unchanged(state, ino, &seen, half_written),
+                Kind::Directory => inode.identity.is_some_and(|it| it.inode == seen.identity.inode),
+                _ => true,
+            })
         });
         if unchanged {
             return Ok(());

@@ -30,12 +30,13 @@ def _expiry(found: Found, announced: notes.Note | None) -> float | None:
 
 
 def _announce(found: Found, note: notes.Note, expires: float) -> None:
-    notices.stamp(found.places, expires)
     # Many nodes do this within moments, and the owner is told once.
     if note.state != notes.SETTLED and (note.expires or 0) < expires - 3600:
         note = replace(note, state=notes.KEPT, expires=expires)
-        notes.save(note)
+        if not notes.save(note):
+            return
         notices.append_to_output(note.output, [messages.how_to_recover(note)])
+    notices.stamp(found.places, expires)
 
 
 def _remove(found: Found, note: notes.Note) -> None:

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 
-from nvm_staging.job.directories import remove_empty
+from nvm_staging.job.directories import read_own, remove_empty
 
 VERSION = 1
 IN_HOME = ".local/state/nvm-staging"
@@ -70,11 +70,7 @@ def _listing(folders: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 def _read(path: str, own: bool = True) -> Note | None:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode) or (found.st_uid == os.geteuid()) != own:
-                return None
-            fields = json.loads(file.read(_LARGEST))
+        fields = json.loads(read_own(path, own, _LARGEST))
         if fields.pop("version") != VERSION:
             return None
         note = Note(**fields)
@@ -93,6 +89,9 @@ def _write(folder: str, note: Note, mode: int, replace: bool) -> str:
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
             json.dump({"version": VERSION, **asdict(note)}, file)
+            if note.state in (KEPT, SETTLED):
+                file.flush()
+                os.fsync(file.fileno())
         (os.replace if replace else os.link)(draft, path)
     finally:
         with contextlib.suppress(OSError):
@@ -124,12 +123,17 @@ def save(note: Note, replace: bool = True) -> bool:
     `replace`, raises FileExistsError if another node was first."""
     written = bool(_write_in_home(note, replace))
     # In a home that is full, the older note still names the nodes.
-    outdated = _homes() if written else []
+    outdated = _homes() if written or note.state == SETTLED else []
     folder = f"{note.dir}/{IN_DIR}"
     try:
         with contextlib.suppress(FileExistsError):
             os.mkdir(folder)
-            os.chmod(folder, stat.S_IMODE(os.stat(note.dir).st_mode))
+            made = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                if not os.listdir(made):
+                    os.fchmod(made, stat.S_IMODE(os.stat(note.dir).st_mode))
+            finally:
+                os.close(made)
         if not os.path.islink(folder) and (note.state == KEPT or not written):
             _write(folder, note, 0o644, replace or written)
             written = True
@@ -154,17 +158,31 @@ def _remove(folders: list[str], area: str, directory: str, states: set[str]) -> 
     remove_empty([f"{directory}/{IN_DIR}"])
 
 
+def _choose(paths: Iterable[str]) -> list[Note]:
+    """Each area's latest. A note among other users' files cannot overrule the home's that the data
+    is still needed."""
+
+    def rank(path: str, note: Note) -> int:
+        shared = os.path.basename(os.path.dirname(path)) == IN_DIR
+        return (
+            -1 if shared and note.state == SETTLED else 2 * _STATES.index(note.state) + 1 - shared
+        )
+
+    read = [(path, note) for path in paths if (note := _read(path))]
+    return list({note.area: note for _, note in sorted(read, key=lambda it: rank(*it))}.values())
+
+
 def find(area: str, directory: str) -> Note | None:
     folders = (*_homes(), f"{directory}/{IN_DIR}")
-    paths = (f"{f}/{_name(area, directory, state)}" for state in _STATES[::-1] for f in folders)
-    return next(filter(None, map(_read, paths)), None)
+    paths = (f"{f}/{_name(area, directory, state)}" for state in _STATES for f in folders)
+    return next(iter(_choose(paths)), None)
 
 
 def own(directories: Iterable[str], states: Iterable[str] = _STATES) -> list[Note]:
     """The caller's notes, one for each area: from the home, and from these staged directories."""
-    names = list(_listing([*(f"{each}/{IN_DIR}" for each in directories), *_homes()]))
-    paths = (f"{at}/{name}" for state in states for at, name in names if name.endswith(f".{state}"))
-    return list({note.area: note for note in map(_read, paths) if note}.values())
+    names = _listing([*(f"{each}/{IN_DIR}" for each in directories), *_homes()])
+    endings = tuple(f".{state}" for state in states)
+    return _choose(f"{at}/{name}" for at, name in names if name.endswith(endings))
 
 
 def of_others(directory: str) -> list[Note]:

@@ -130,19 +130,19 @@ def end(places: Directories, outcome: keeper.Outcome, expire_after: int | None =
         if has_metadata:
             notes.forget(found.area, os.path.realpath(found.dir))
         return
-    expires = time.time() + expire_after if expire_after else None
-    if expires:
-        stamp(places, expires)
     # If only this node's keeper died, the others may yet drain everything.
     if not outcome.kept or not (has_metadata or os.path.exists(places.result)):
         return
     blank = note_of(found)
-    note = notes.find(blank.area, blank.dir) or blank
-    if note.state in (notes.KEPT, notes.SETTLED) and note is not blank:
-        return
-    with contextlib.suppress(OSError):
-        note = replace(note, output=os.readlink(f"{places.run_dir}/output"))
-    note = replace(note, state=notes.KEPT, expires=expires)
-    with contextlib.suppress(FileExistsError):
-        if notes.save(note, replace=False) or found.node == found.nodes[0]:
-            append_to_output(note.output, messages.not_drained(note, outcome))
+    expires = time.time() + expire_after if expire_after else None
+    note = notes.find(blank.area, blank.dir)
+    if note is None or note.state not in (notes.KEPT, notes.SETTLED):
+        note = replace(note or blank, state=notes.KEPT, expires=expires)
+        with contextlib.suppress(OSError):
+            note = replace(note, output=os.readlink(f"{places.run_dir}/output"))
+        with contextlib.suppress(FileExistsError):
+            if notes.save(note, replace=False) or found.node == found.nodes[0]:
+                append_to_output(note.output, messages.not_drained(note, outcome))
+    # Only a date that has been announced counts.
+    if (saved := notes.find(blank.area, blank.dir)) and saved.expires:
+        stamp(places, saved.expires)

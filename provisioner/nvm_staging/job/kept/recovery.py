@@ -148,19 +148,19 @@ def _finish(note: Note, crew: Crew, held: dict[str, Message], means: Means, to: 
     raise DrainFailed(f"{stays}: {cause}{where}; {_absence(crew)}{other}{discard}")
 
 
-def _settle(note: Note, crew: Crew) -> None:
+def _settle(note: Note, crew: Crew, surely_dead: bool) -> None:
     """The note comes first: from here on, no node's data may be drained again."""
     notes.save(replace(note, state=notes.SETTLED))
     with contextlib.suppress(ValueError):  # The crew has hung up, after an error on one node.
         _check(note, crew.ask("drop", area=note.area))
         if not crew.down:
             notes.forget(note.area, note.dir)
-    for path in holdings.drop_shadows(note.area, note.dir):
+    for path in holdings.drop_shadows(note.area, note.dir) if surely_dead else ():
         say(f"warning: cannot remove {path}; remove it when you can")
     if crew.down:
         say(
             f"warning: {hostlist.fold(crew.down)} may still hold data that is needed no more; "
-            f"'nvm-staging recover {note.area}' clears it later"
+            f"'nvm-staging recover {note.area} --discard' clears it later"
         )
 
 
@@ -189,9 +189,14 @@ def recover(note: Note, means: Means, to: str | None = None, discard: bool = Fal
             raise StillRunning(note.area)
         # It may have been running, or in another recovery, while this one waited for the nodes.
         note = notes.find(note.area, note.dir) or note
-        if not discard and note.state != notes.SETTLED:
+        if finishes := not discard and note.state != notes.SETTLED:
             _finish(note, crew, held, means, to)
-        _settle(note, crew)
+        elif note.state == notes.OUTSIDE_SLURM and not crew.nodes:
+            raise StagingError(
+                f"area {note.area} may still be running on {note.nodes[0]}; run this there"
+            )
+        manager_answered = any(node == each["manager"] for node, each in held.items())
+        _settle(note, crew, finishes or not crew.down or manager_answered)
     if note.state == notes.SETTLED:
         return "was recovered or discarded before"
     return "is discarded" if discard else f"is recovered to {to or note.dir}"
