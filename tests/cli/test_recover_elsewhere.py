@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -69,6 +70,14 @@ os.kill(os.getpid(), 9)' || true""",
     assert (target / "killed").stat().st_mode & 0o777 == 0o640
     assert tree(staging.pfs) == {k: v for k, v in before.items() if not k.startswith(".nvm")}
     assert staging.leftovers() == []
+
+
+def test_a_read_only_directory_does_not_stop_it(staging):
+    crash_after(staging, "cp $DATA whole")
+    subprocess.run(["mount", "--bind", "-o", "ro", staging.pfs, staging.pfs], check=True)
+    result = recover(staging, "--to", staging.root / "new")
+    assert result.returncode == 0, result.stderr
+    assert tree(staging.root / "new") == {"gate": b"Shut", "whole": DATA}
 
 
 def test_what_needs_a_directory_that_is_gone_is_named(staging):

@@ -75,7 +75,7 @@ impl Replication {
         let duty = if node == config.manager_node {
             ensure!(
                 vouched,
-                "the metadata on {deputy} is out of date, as the area went on or ended without it; bring back the node that ran the manager, or use --to or --discard"
+                "the metadata on {deputy} is out of date, as the area went on or ended without it; bring back the node that ran the manager, or use --discard"
             );
             Duty::None
         } else if config.recovering {
@@ -172,7 +172,7 @@ impl Replication {
         // The drain removes the directory whenever it is empty.
         let error = make_token(&self.hidden_dir).or_else(|_| make_token(&self.hidden_dir)).err()?;
         Some(format!(
-            "the copy of the metadata on {} will serve only `recover --to`, as the PFS refused a file: {error}",
+            "the copy of the metadata on {} is of no use to `recover`, as the PFS refused a file: {error}",
             self.deputy
         ))
     }
