@@ -1,6 +1,7 @@
 """Kept data that cannot or need not go to its directory."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -175,3 +176,23 @@ def test_a_later_jobs_link_and_directory_are_left_alone(staging):
     assert links == {"latest": "step2", "latest.recovered": "step1"}
     assert (staging.pfs / "step1/f").read_text() == "b"
     assert (staging.pfs / "step1.recovered/f").read_text() == "a\n"
+
+
+def test_a_directory_that_a_later_job_wrote_into_stays_where_it_is(staging):
+    (staging.pfs / "ckpt").mkdir()
+    crash_after(staging, "mkdir new; echo dead > new/f; mv ckpt ckpt.old; mv new ckpt")
+    (staging.pfs / "ckpt/f").write_text("later")
+    os.utime(staging.pfs / "ckpt", (time.time() + 3600,) * 2)
+    assert "ckpt.recovered" in recover(staging).stderr
+    assert (staging.pfs / "ckpt/f").read_text() == "later"
+    assert (staging.pfs / "ckpt.recovered/f").read_text() == "dead\n"
+
+
+def test_staged_appends_are_recovered_beside_a_log_that_has_grown(staging):
+    (staging.pfs / "log").write_text("first\n")
+    crash_after(staging, "cp $DATA f; cp $DATA g; exec 3<> log; echo ours >> log; exec 3>&-")
+    with (staging.pfs / "log").open("a") as log:
+        log.write("theirs\n")
+    assert recover(staging).returncode == 0
+    lines = [line for path in staging.pfs.glob("log*") for line in path.read_text().split()]
+    assert sorted(lines) == ["first", "ours", "theirs"]

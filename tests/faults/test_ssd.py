@@ -80,7 +80,10 @@ def test_a_damaged_segment_is_never_read_or_drained(installation, damage):
         assert staged.read_bytes() == drained.read_bytes() == POOL
 
 
-def test_damaged_metadata_is_refused(installation):
+@pytest.mark.parametrize(
+    ("word", "cause"), [(b"checkpoint", "match its checksum"), (b"extents", "unknown table")]
+)
+def test_damaged_metadata_is_refused(installation, word, cause):
     with traced_area(installation, Layout([(6, 16)]), trace=False) as (area, networks):
         Pause(area, "planned")
         (area.mounts[0] / "checkpoint").write_text("data")
@@ -88,9 +91,9 @@ def test_damaged_metadata_is_refused(installation):
         area.keepers[0].kill()
         kill(survivors)
         for log in area.pfs.parent.glob("ssd-0/redis/**/*.aof"):
-            log.write_bytes(log.read_bytes().replace(b"checkpoint", b"checkpoinu"))
+            log.write_bytes(log.read_bytes().replace(word, word[:-1] + b"u"))
         words = ["recover", "--manifest", area.run_dirs[0] / "manifest.json"]
         result = networks[0].plain.start(installation.bin / "nvm-stagingd", *words).finish()
         assert result.returncode == 74
-        assert "does not match its checksum" in result.stdout
+        assert cause in result.stdout
         assert list(area.pfs.glob("check*")) == []

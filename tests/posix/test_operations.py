@@ -145,16 +145,19 @@ def test_a_shared_mapping_agrees_with_reads_and_writes(place):
 
 
 def test_only_an_old_kernel_refuses_to_map_an_appending_descriptor(place, request):
-    (place.a / "f").write_bytes(bytes(MIB))
+    (place.pfs / "f").write_bytes(bytes(MIB))
     with (place.b / "f").open("ab+") as file:
         try:
-            mmap.mmap(file.fileno(), 0).close()
+            with mmap.mmap(file.fileno(), 0) as mapped:
+                mapped[:6] = b"mapped"
+                mapped.flush()
             refusal = None
         except OSError as error:
             refusal = error.errno
     is_old = tuple(map(int, os.uname().release.split(".")[:2])) < (6, 6)
     cached = is_old or request.node.callspec.params["nodes"] == "cached"
     assert refusal == (errno.ENODEV if cached else None)
+    assert (place.drained() / "f").read_bytes() == (b"" if cached else b"mapped").ljust(MIB, b"\0")
 
 
 def test_a_child_that_inherits_a_descriptor_does_not_publish_half_a_file(place):

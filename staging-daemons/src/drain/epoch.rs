@@ -144,12 +144,14 @@ impl Drain {
         self.progress.pace(task.bytes);
         let (mut parts, mut files) = (Vec::new(), Vec::new());
         self.ledger.change(|state| {
-            state.edit_area().wrote_at = Time::now();
             for (layer, planned) in &task.parts {
                 // An open file may have been overwritten, truncated or removed since the plan.
                 let extents = state.still_dirty(*layer, planned);
                 let Some(last) = extents.last() else { continue };
                 state.extend_shadow(*layer, last.end());
+                if state.layer(*layer).is_some_and(|layer| layer.shadow == Shadow::InPlace) {
+                    state.edit_area().wrote_at = Time::now();
+                }
                 files.push((Name::of(target(state, *layer)), extents.clone()));
                 parts.push((*layer, extents));
             }

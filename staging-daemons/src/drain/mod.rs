@@ -25,6 +25,7 @@ use crate::extent::Extent;
 use crate::ids::{BenefactorId, LayerId, Seq};
 use crate::metadata::{Ledger, StoredLedger};
 use crate::protocol::Benefactors;
+use crate::protocol::attributes::Time;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -119,6 +120,9 @@ impl Drain {
         let mut pause = Duration::ZERO;
         // After a restart, the first epoch also syncs what the last manager applied.
         let mut must_run = self.ledger.resumed;
+        if self.recovering {
+            self.spare_newer_directories();
+        }
         loop {
             let has_work = |state: &_| plan::has_work(state, self.is_crowded());
             if !must_run && !self.ledger.read(has_work) {
@@ -127,6 +131,7 @@ impl Drain {
             }
             let started = Instant::now();
             self.busy.store(true, SeqCst);
+            self.ledger.0.change(|state| state.edit_area().active_at = Time::now());
             let outcome = self.epoch();
             self.ledger
                 .change(|state| state.edit_area().drain_seconds += started.elapsed().as_secs_f64());

@@ -7,7 +7,10 @@ use crate::ids::Ino;
 use crate::metadata::records::{Entry, Shadow};
 use crate::metadata::{Sighting, State};
 use crate::protocol::attributes::{Kind, Name, Place};
+use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 /// How long after its start one of the drain's own writes may have landed, by the PFS's clock.
 const WRITE_SECONDS: i64 = 60;
@@ -24,7 +27,33 @@ pub(super) fn is_unchanged(state: &State, ino: Ino, seen: &Sighting, half_writte
     })
 }
 
+/// When the directory, or anything directly in it, was last changed.
+fn last_change(directory: &Path) -> Option<i64> {
+    let own = fs::symlink_metadata(directory).ok()?;
+    let children = fs::read_dir(directory).ok()?.filter_map(|entry| entry.ok()?.metadata().ok());
+    children.map(|stat| stat.ctime()).chain([own.ctime(), own.mtime()]).max()
+}
+
 impl Drain {
+    /// Keeps a directory that a later job has written into where it is. That can be told only before
+    /// the first entry is applied.
+    pub(super) fn spare_newer_directories(&self) {
+        let (moved, ended) = self.ledger.read(|state| {
+            let renames = state.journal().values().filter(|it| matches!(it, Entry::Rename { .. }));
+            let inodes = renames.filter_map(|entry| state.inode(entry.ino()).ok());
+            let directories = inodes.filter(|inode| inode.attr.kind == Kind::Directory);
+            let places = directories.filter_map(|inode| inode.places.first().cloned());
+            (places.collect::<BTreeSet<_>>(), state.area().active_at.seconds + WRITE_SECONDS)
+        });
+        for place in moved {
+            if let Ok(path) = self.locate(&place)
+                && last_change(&path).is_some_and(|changed| changed > ended)
+            {
+                self.divert(&place, &path);
+            }
+        }
+    }
+
     pub(super) fn spare_newer_files(&self, entry: &Entry) -> Outcome<()> {
         match entry {
             Entry::Publish { ino, layer, at } => {
@@ -37,7 +66,12 @@ impl Drain {
                     return Ok(());
                 }
                 let appending = self.ledger.read(|state| state.layer(*layer)?.appending).is_some();
-                self.spare(&place, Some(*ino), appending || shadow == Some(Shadow::InPlace))
+                let before = self.locate(&place)?;
+                self.spare(&place, Some(*ino), appending || shadow == Some(Shadow::InPlace))?;
+                if appending && self.locate(&place)? != before {
+                    self.ledger.change(|state| state.restart_appending(*layer));
+                }
+                Ok(())
             }
             // Jobs that make the same directory share it.
             Entry::Make { at, attr, .. }
@@ -80,9 +114,13 @@ impl Drain {
                 _ => true,
             })
         });
-        if unchanged {
-            return Ok(());
+        if !unchanged {
+            self.divert(place, &path);
         }
+        Ok(())
+    }
+
+    fn divert(&self, place: &Place, path: &Path) {
         let suffixes = std::iter::once(".recovered".into())
             .chain((2..).map(|n: u32| format!(".recovered.{n}")));
         let mut names = suffixes.map(|suffix: String| place.name.with_suffix(&suffix));
@@ -91,6 +129,5 @@ impl Drain {
             .expect("there is no end to the names");
         self.warn(format!("{} has changed since and is left as it is; what the job wrote to it, if anything, is in {}", path.display(), free.as_path().display()));
         self.ledger.change(|state| state.divert(place, free));
-        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use crate::ids::{Ino, LayerId};
 use crate::metadata::State;
 use crate::metadata::records::{Layer, Shadow, Version};
 use crate::pause;
-use crate::protocol::attributes::{AttrChange, Place};
+use crate::protocol::attributes::{AttrChange, Place, Time};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -270,7 +270,10 @@ impl Drain {
         if layer.keeps < layer.size_before || layer.shadow != Shadow::None {
             file.sync_all()?;
         }
-        self.ledger.change(|state| state.set_shadow(layer.id, Shadow::InPlace));
+        self.ledger.change(|state| {
+            state.set_shadow(layer.id, Shadow::InPlace);
+            state.edit_area().wrote_at = Time::now();
+        });
         Ok(())
     }
 }

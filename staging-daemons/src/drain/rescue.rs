@@ -156,7 +156,11 @@ impl Rescue<'_> {
             File::open(&path).during(|| format!("a part of it was in {}", path.display()))?;
         let seen = Sighting::from(&file.metadata()?);
         let is_known = self.ledger.read(|state| {
-            let begun = |id: &_| state.layer(*id).is_some_and(|it| it.shadow == Shadow::InPlace);
+            let begun = |id: &_| {
+                state
+                    .layer(*id)
+                    .is_some_and(|it| it.shadow == Shadow::InPlace || it.appending.is_some())
+            };
             let half_written = state.inode(ino).is_ok_and(|inode| inode.layers.iter().any(begun));
             is_unchanged(state, ino, &seen, half_written)
         });

@@ -220,7 +220,7 @@ impl Manager {
         } else if let Some(deputy) = self
             .config
             .deputy_node
-            .filter(|node| !self.config.recovering && self.roster.is_gone(*node))
+            .filter(|node| self.roster.is_gone(*node) && self.ledger.has_deputy())
         {
             // Draining on would leave what is kept with one copy of its metadata.
             let name = &self.config.node_at(deputy).name;

@@ -58,6 +58,12 @@ impl State {
         self.layers.edit(&id).appending = Some(appending);
     }
 
+    /// For when the rest goes to another file, which should have all of it.
+    pub fn restart_appending(&mut self, id: LayerId) {
+        let layer = self.layers.edit(&id);
+        layer.appending = Some(Appending { next: layer.size_before, after: None });
+    }
+
     /// That range of the layer is on the PFS, starting at `landed`.
     pub fn appended(&mut self, id: LayerId, range: Range<u64>, landed: u64) {
         let layer = &self.layers[&id];

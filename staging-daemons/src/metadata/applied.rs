@@ -4,7 +4,7 @@ use super::records::Entry;
 use super::{Sighting, State};
 use crate::extent::{END_OF_FILES, ExtentMap};
 use crate::ids::{Ino, LayerId};
-use crate::protocol::attributes::{Kind, Place};
+use crate::protocol::attributes::{Kind, Place, Time};
 
 const MOST_CACHED_EXTENTS: usize = 32_768;
 
@@ -36,7 +36,8 @@ impl State {
     pub fn head_applied(&mut self, seen: Option<Sighting>) {
         let seq = *self.journal.keys().next().expect("an entry was applied");
         let entry = self.journal.remove(&seq).expect("it was just found");
-        self.edit_area().applied = seq;
+        let area = self.edit_area();
+        (area.applied, area.active_at) = (seq, Time::now());
         match &entry {
             Entry::Publish { ino, layer, at } => self.published(*ino, *layer, at, seen),
             Entry::Make { ino, at, .. } | Entry::Link { ino, at } => self.arrived(*ino, at, seen),

@@ -129,6 +129,10 @@ impl Ledger {
         }
     }
 
+    pub fn has_deputy(&self) -> bool {
+        self.replication.as_ref().is_some_and(|replication| replication.lock().is_in_step())
+    }
+
     /// Everything has drained.
     pub fn dismiss_deputy(&self) {
         self.replication.iter().for_each(|replication| replication.lock().end());

@@ -72,6 +72,9 @@ impl State {
             return refuse(libc::ENOLCK);
         }
         self.store_locks(ino, locks);
+        if self.handles[&wanted.handle].lost_lock && wanted.mode != Mode::Unlocked {
+            self.handles.edit(&wanted.handle).lost_lock = false;
+        }
         Ok(None)
     }
 

@@ -26,8 +26,9 @@ pub struct Area {
     pub moves: u64,
     /// Whether the area started, once that is known.
     pub verdict: Option<Result<(), String>>,
-    /// When the drain last started to write something.
+    /// When the drain last started to write into one of the user's files, and to do anything.
     pub wrote_at: Time,
+    pub active_at: Time,
     pub pfs_bytes: u64,
     pub stall_seconds: f64,
     pub drain_seconds: f64,

@@ -88,6 +88,11 @@ impl Redis {
     }
 
     pub fn load(&mut self, state: &mut State) -> Result<()> {
+        // A record whose table's name was damaged would never be read, nor its checksum.
+        let mut keys: Vec<Vec<u8>> = self.insist(|connection| connection.keys("*"))?;
+        let known = [state.table_names(), vec!["format", "commits", "log"]].concat();
+        keys.retain(|key| !known.iter().any(|name| name.as_bytes() == key));
+        ensure!(keys.is_empty(), "the metadata is damaged: it has an unknown table");
         self.scan(|records| {
             records.iter().try_for_each(|Change { table, key, value }| {
                 state

@@ -104,6 +104,10 @@ impl Replication {
         self.given_up && self.duty == Duty::Copying
     }
 
+    pub fn is_in_step(&self) -> bool {
+        self.link.is_some()
+    }
+
     pub fn offer(&mut self, connection: Connection) {
         self.offered = Some(connection);
     }
@@ -136,6 +140,7 @@ impl Replication {
 
     fn restore(&mut self, redis: &mut Redis, lost_at: Instant) -> Option<String> {
         if self.given_up {
+            self.revoke();
             let connection = self.offered.take()?;
             self.link = Some(self.copy_all(connection, redis).ok()?);
             tracing::info!("the metadata has two copies again");
@@ -166,23 +171,25 @@ impl Replication {
 
     /// A PFS that refuses the token must not stop the job as well.
     fn vouch(&mut self) -> Option<String> {
-        if std::mem::replace(&mut self.vouched, true) {
+        if self.vouched {
             return None;
         }
         // The drain removes the directory whenever it is empty.
-        let error = make_token(&self.hidden_dir).or_else(|_| make_token(&self.hidden_dir)).err()?;
+        let made = make_token(&self.hidden_dir).or_else(|_| make_token(&self.hidden_dir));
+        self.vouched = made.is_ok();
+        let error = made.err()?;
         Some(format!(
             "the copy of the metadata on {} is of no use to `recover`, as the PFS refused a file: {error}",
             self.deputy
         ))
     }
 
+    /// If the PFS refuses, the next commit tries again.
     fn revoke(&mut self) {
-        if std::mem::take(&mut self.vouched) {
+        if self.vouched {
             let removed = fs::remove_file(self.hidden_dir.join(TOKEN));
-            if let Err(error) = removed.and_then(|()| File::open(&self.hidden_dir)?.sync_all()) {
-                tracing::warn!("cannot record that the deputy is behind: {error}");
-            }
+            self.vouched = removed.is_err_and(|error| error.kind() != io::ErrorKind::NotFound);
+            let _ = File::open(&self.hidden_dir).and_then(|dir| dir.sync_all());
         }
     }
 }

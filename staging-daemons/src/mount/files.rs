@@ -22,6 +22,7 @@ use parking_lot::{Mutex, RwLock};
 use rustix::fs::FallocateFlags;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak, mpsc};
@@ -280,6 +281,11 @@ impl Files {
         let file = &handle.file;
         if let Some(direct) = &handle.direct {
             let written = match offset {
+                // From a mapping, or after `F_SETFL`.
+                Some(offset) if handle.appends => File::options()
+                    .write(true)
+                    .open(format!("/proc/self/fd/{}", direct.as_raw_fd()))
+                    .and_then(|positioned| positioned.write_at(bytes, offset)),
                 Some(offset) => direct.write_at(bytes, offset),
                 None if handle.appends => direct.write_at(bytes, 0),
                 None => direct.metadata().and_then(|stat| direct.write_at(bytes, stat.len())),

@@ -5,7 +5,7 @@ mod writes;
 
 use super::files::{Caller, Files};
 use super::translate::{self, errno, file_attr, place};
-use super::watchdog::Watchdog;
+use super::watchdog::{Holder, Watchdog};
 use crate::fault::{Outcome, refuse};
 use crate::ids::{self, HandleId, Ino};
 use crate::protocol::attributes::{AttrChange, Kind, Name};
@@ -47,7 +47,7 @@ impl Fuse {
     }
 
     fn serve<T>(&self, req: &Request, work: impl FnOnce(&Files) -> Outcome<T>) -> Result<T, Errno> {
-        let _watched = self.watchdog.watch(req.request_id().0, req.pid());
+        let _watched = self.watchdog.watch(req.request_id().0, Holder::Fuse, req.pid());
         self.files.read_logs();
         work(&self.files).map_err(errno)
     }
@@ -76,7 +76,7 @@ impl Fuse {
         let (files, watchdog) = (self.files.clone(), self.watchdog.clone());
         let (request, thread) = (req.request_id().0, req.pid());
         let _ = std::thread::Builder::new().name(name.into()).spawn(move || {
-            let _watched = watchdog.watch(request, thread);
+            let _watched = watchdog.watch(request, Holder::Own, thread);
             work(&files);
         });
     }
@@ -162,7 +162,18 @@ impl Filesystem for Fuse {
             open.inspect(|file| file.changed());
             found
         });
-        answer_attr(reply, found);
+        // The kernel takes this reply's time as that of its pages, which the fast path may have outdated.
+        match self
+            .files
+            .open_file(Ino(ino.0))
+            .filter(|file| size.is_none() && self.files.may_have_stale_pages(file))
+        {
+            Some(file) => self.aside(req, "setattr", move |files| {
+                files.page_cache.empty(&file);
+                answer_attr(reply, found);
+            }),
+            None => answer_attr(reply, found),
+        }
     }
 
     fn readlink(&self, req: &Request, ino: INodeNo, reply: ReplyData) {

@@ -108,13 +108,11 @@ impl Files {
 
     /// `owner` is closing a descriptor of the handle.
     pub(super) fn close_locks(&self, file: &OpenFile, handle: HandleId, owner: u64) -> Outcome<()> {
-        let mut lockers = file.lockers.lock();
-        if !lockers.iter().any(|locker| locker.0 == owner || locker.1 == handle) {
+        if !file.lockers.lock().iter().any(|locker| locker.0 == owner || locker.1 == handle) {
             return Ok(());
         }
-        lockers.retain(|locker| locker.0 != owner);
-        drop(lockers);
         let published = file.commit(&self.manager);
+        file.lockers.lock().retain(|locker| locker.0 != owner);
         self.ask_lock(file.ino, LockRequest::Close { handle, owner }).and(published)
     }
 }

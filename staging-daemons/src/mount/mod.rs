@@ -25,17 +25,17 @@ use fuser::{MountOption, Session, SessionACL};
 use signal_hook::{consts::SIGTERM, iterator::Signals};
 use std::os::fd::{FromRawFd, OwnedFd};
 
-const FEWEST_THREADS: usize = 6;
+/// A stalled writer keeps a thread, so there are more of them than cores.
+fn fuse_threads() -> usize {
+    (2 * std::thread::available_parallelism().map_or(1, usize::from)).clamp(6, 16)
+}
 
 pub fn run(config: &Config, ready: impl FnOnce()) -> Result<()> {
     let mut signals = Signals::new([SIGTERM])?;
     let files = Files::start(config)?;
     let filesystem = fuse::Fuse::new(files.clone());
     let mut options = fuser::Config::default();
-    // A stalled writer keeps a thread, so there are more of them than cores.
-    options.n_threads = Some(
-        (2 * std::thread::available_parallelism().map_or(1, usize::from)).clamp(FEWEST_THREADS, 16),
-    );
+    options.n_threads = Some(fuse_threads());
     let session = match config.fuse_fd {
         // SAFETY: the keeper passed this descriptor on to this process, for this use alone.
         // Who may enter was settled when root mounted it.

@@ -66,6 +66,10 @@ impl Files {
             && self.handle(id).is_ok_and(|handle| !handle.cached && handle.file.is_paged())
     }
 
+    pub fn may_have_stale_pages(&self, file: &OpenFile) -> bool {
+        self.page_cache.is_needed() && file.is_paged()
+    }
+
     pub fn write_past_pages(
         &self,
         id: HandleId,

@@ -1,7 +1,7 @@
 //! A process cannot die while the mount owes it an answer, and Slurm drains a node that has such
 //! a process for too long. So a mount that is stuck ends itself, which fails all its requests.
 
-use super::{FEWEST_THREADS, caller};
+use super::{caller, fuse_threads};
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -16,10 +16,17 @@ const ROUNDS_ALLOWED: u32 = 5;
 #[derive(Default)]
 pub struct Watchdog {
     /// Each with the thread that made it.
-    requests: Mutex<HashMap<u64, u32>>,
+    requests: Mutex<HashMap<(u64, Holder), u32>>,
 }
 
-pub struct Watched<'a>(&'a Watchdog, u64);
+/// Which thread is working on a request.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Holder {
+    Fuse,
+    Own,
+}
+
+pub struct Watched<'a>(&'a Watchdog, (u64, Holder));
 
 impl Watchdog {
     pub fn start() -> Arc<Self> {
@@ -29,18 +36,18 @@ impl Watchdog {
         watchdog
     }
 
-    pub fn watch(&self, request: u64, thread: u32) -> Watched<'_> {
-        self.requests.lock().insert(request, thread);
-        Watched(self, request)
+    pub fn watch(&self, request: u64, holder: Holder, thread: u32) -> Watched<'_> {
+        self.requests.lock().insert((request, holder), thread);
+        Watched(self, (request, holder))
     }
 
     /// The threads that are dying, and that wait for an answer or may do so.
     fn dying(&self, seen_before: &mut HashSet<u64>) -> HashSet<u32> {
         let requests = self.requests.lock().clone();
-        let stuck = requests.keys().filter(|request| seen_before.contains(request)).count();
-        *seen_before = requests.keys().copied().collect();
+        let holding = requests.keys().filter(|it| it.1 == Holder::Fuse).map(|it| it.0).collect();
+        let stuck = std::mem::replace(seen_before, holding).intersection(seen_before).count();
         // With no thread free, the kernel holds further requests, and nothing says whose.
-        let queued = if stuck >= FEWEST_THREADS { caller::unkillable() } else { Vec::new() };
+        let queued = if stuck >= fuse_threads() { caller::unkillable() } else { Vec::new() };
         requests.into_values().chain(queued).filter(|thread| caller::is_dying(*thread)).collect()
     }
 

@@ -9,9 +9,10 @@ use crate::metadata::records::{Appending, Shadow};
 use crate::protocol::attributes::AttrChange;
 use crate::size::MIB;
 use rustix::fs::{Access, CWD, OFlags, RenameFlags, access, fcntl_setfl, renameat_with};
+use rustix::io::Errno;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 /// One `write`. Another job's lines can come between two.
@@ -31,6 +32,14 @@ impl Drain {
                 return Ok(false);
             }
             match fs::symlink_metadata(path) {
+                // Linked by a manager that died before it could remove the shadow.
+                Ok(stat)
+                    if stat.ino() == fs::symlink_metadata(&layer.shadow_path)?.ino()
+                        && stat.nlink() > 1 =>
+                {
+                    fs::remove_file(&layer.shadow_path)?;
+                    return Ok(false);
+                }
                 Ok(stat) if !stat.is_file() || access(path, Access::WRITE_OK).is_err() => {
                     return Ok(false);
                 }
@@ -69,13 +78,21 @@ impl Drain {
         self.step(paths, Some(path), || Ok(())).map(|()| true)
     }
 
-    /// False if another job was quicker, or the PFS cannot rename without replacing.
+    /// False if another job was quicker, or the PFS can neither link nor rename without replacing.
     fn arrive_whole(&self, layer: &Outline, path: &Path) -> Outcome<bool> {
         self.complete(std::slice::from_ref(layer), None)?;
         let mut refused = false;
         let outcome = self.step(&[path], Some(path), || {
             let renamed = renameat_with(CWD, &layer.shadow_path, CWD, path, RenameFlags::NOREPLACE);
-            refused = renamed.is_err();
+            // NFS has no such rename.
+            let linked =
+                renamed == Err(Errno::INVAL) && fs::hard_link(&layer.shadow_path, path).is_ok();
+            refused = renamed.is_err() && !linked;
+            if linked {
+                // What cannot be removed now goes later, as an orphan.
+                let _ = fs::remove_file(&layer.shadow_path);
+                return Ok(());
+            }
             Ok(renamed?)
         });
         if refused { Ok(false) } else { outcome.map(|()| true) }
