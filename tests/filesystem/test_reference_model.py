@@ -131,6 +131,17 @@ class Spread(Side):
     def mount_of(self, slot):
         return self.mounts[slot % len(self.mounts)]
 
+    def rename(self, name, other):
+        """As the library does, which this process lacks: see `rename` in docs/semantics.md."""
+        try:
+            super().rename(name, other)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            for each in (name, other):
+                os.path.lexists(self.top / each)
+            super().rename(name, other)
+
     def do(self, action, first, *rest):
         mount = self.mount_of(first) if isinstance(first, int) else self.rng.choice(self.mounts)
         if mount != self.top:

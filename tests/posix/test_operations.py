@@ -213,3 +213,12 @@ def test_statfs_reports_the_pfs(place):
     staged, pfs = os.statvfs(place.c), os.statvfs(place.pfs)
     assert staged.f_blocks * staged.f_frsize == pfs.f_blocks * pfs.f_frsize
     assert (staged.f_bavail > 0, staged.f_namemax) == (True, 255)
+
+
+def test_a_directory_that_another_node_has_moved_can_be_moved_again(place):
+    (place.a / "work/step").mkdir(parents=True)
+    (place.a / "done").mkdir()
+    assert (place.b / "work/step").is_dir()
+    (place.a / "work/step").rename(place.a / "step")
+    place.python(1, "os.rename('step', 'done/step')").finish(check=True)
+    assert (place.drained() / "done/step").is_dir()
