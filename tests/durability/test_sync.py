@@ -67,6 +67,9 @@ def test_with_sync_ssd_what_was_acknowledged_survives_a_reboot(staging, disk, be
     with contextlib.suppress(OSError):
         os.close(still_open)
     assert not (staging.pfs / "large").exists()
+    # A write that was under way has made the log longer, and got no further.
+    for log in disk.point.glob("*/redis/**/*.incr.aof"):
+        os.truncate(log, log.stat().st_size + 5000)
 
     staging.cli("recover", "--ssd-dir", disk.point, check=True)
     found = {path.name: path.read_bytes() for path in staging.pfs.iterdir()}

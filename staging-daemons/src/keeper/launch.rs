@@ -1,7 +1,7 @@
 //! Starts a node's daemons.
 
 use super::daemon::{Daemon, OnDeath, await_announcement};
-use super::{Keeper, PATIENCE, log_room, manifest};
+use super::{Keeper, PATIENCE, manifest, redis_log};
 use crate::config::SyncTier;
 use crate::protocol::manager::AreaRequest;
 use anyhow::{Context, Result, bail};
@@ -75,7 +75,7 @@ impl Keeper {
                 .get_or_init(|| Daemon::start(name, command, await_announcement, OnDeath::Restart))
                 .await_start()?;
             if !config.ssd_dirs.is_empty() {
-                log_room::keep(config.redis_dir());
+                redis_log::keep_room(config.redis_dir());
             }
         }
         let benefactors = self.daemons.benefactors.lock().clone();
@@ -112,6 +112,8 @@ impl Keeper {
             .context("no Redis server was found; install redis-server or valkey-server")?;
         let (dir, socket) = (config.redis_dir(), config.redis_socket());
         std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        redis_log::trim_unwritten_end(&dir)
+            .with_context(|| format!("cannot read {}", dir.display()))?;
         let mut command = Command::new(server);
         command.arg("--dir").arg(dir).arg("--unixsocket").arg(&socket);
         // With `no`, a change is written before it is answered. `everysec` may hold it back.

@@ -5,9 +5,9 @@ mod control;
 mod daemon;
 mod latch;
 mod launch;
-mod log_room;
 mod manifest;
 mod recover;
+mod redis_log;
 mod stop;
 
 pub use daemon::announce_start;
